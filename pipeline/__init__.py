@@ -1,0 +1,17 @@
+"""hubship: release timm models to the Hugging Face Hub. What is published is what was proven."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipeline.api import CheckError, HubshipError, InputError, Result, ServiceError, run, run_all
+
+__version__ = "0.1.0"
+__all__ = ["CheckError", "HubshipError", "InputError", "Result", "ServiceError", "run", "run_all"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, because `python -m pipeline --help` runs this file too.
+    if name in __all__:
+        return getattr(import_module("pipeline.api"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,49 @@
+"""Expected failures. Each has a cause, a remedy and an exit status."""
+
+from typing import ClassVar
+
+from pipeline.records import Failure, Result, Verified
+
+
+class HubshipError(Exception):
+    status: ClassVar[int]
+
+    def __init__(self, cause: str, remedy: str) -> None:
+        super().__init__(cause, remedy)
+        self.cause = cause
+        self.remedy = remedy
+        self.result: Result | None = None  # how far the run got; set by the runner
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self.remedy}"
+
+    def failure(self) -> Failure:
+        return Failure(status=self.status, cause=self.cause, remedy=self.remedy)
+
+
+class CheckError(HubshipError):
+    """A check or a gate failed."""
+
+    status = 1
+
+
+class VerificationError(CheckError):
+    def __init__(self, verified: Verified) -> None:
+        failed = "; ".join(f"{check.name} ({check.detail})" for check in verified.checks if not check.ok)
+        super().__init__(
+            f"Verification failed: {failed}.",
+            "Nothing was published. Try --refresh, --device cpu, or the versions in hubship's constraints.txt.",
+        )
+        self.verified = verified
+
+
+class InputError(HubshipError):
+    """Bad input or usage."""
+
+    status = 2
+
+
+class ServiceError(HubshipError):
+    """An outside service refused or is unreachable."""
+
+    status = 3

@@ -1,0 +1,37 @@
+"""A seeded, class-balanced subset."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+
+class Photo(NamedTuple):
+    id: str  # unique in its dataset, and safe to publish
+    label: str | int  # a synset, or an index into the dataset's label set
+
+
+def balanced(photos: Sequence[Photo], size: int, seed: int) -> list[Photo]:
+    """`size` photos, dealt one per class and round, in the dataset's order.
+
+    Ranked by hash, so the choice is the same in every Python and for any order of `photos`,
+    and a larger subset contains a smaller one.
+    """
+
+    def rank(value: object) -> bytes:
+        return hashlib.sha256(f"{seed}:{value}".encode(errors="surrogateescape")).digest()
+
+    class_rank = {label: rank(label) for label in {photo.label for photo in photos}}
+    dealt: Counter[str | int] = Counter()
+    turn = {}
+    for photo in sorted(photos, key=lambda photo: rank(photo.id)):
+        turn[photo] = (dealt[photo.label], class_rank[photo.label])
+        dealt[photo.label] += 1
+    chosen = set(sorted(photos, key=turn.__getitem__)[:size])
+    return [photo for photo in photos if photo in chosen]
+
+
+def fingerprint(photos: Iterable[tuple[str, str]]) -> str:
+    """Identifies a set of (synset, content hash) pairs, whatever the files' names, order or container."""
+    lines = sorted(f"{synset} {sha256}\n" for synset, sha256 in photos)
+    return hashlib.sha256("".join(lines).encode()).hexdigest()

@@ -1,0 +1,1 @@
+"""Every request to the Hugging Face Hub. All writes are in `upload`."""

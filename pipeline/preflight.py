@@ -1,0 +1,83 @@
+"""Everything that can fail before the long work, the quickest first."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.errors import InputError
+from pipeline.evaluation import catalog
+from pipeline.hub import client, download, upload
+from pipeline.progress import log
+from pipeline.recipe import Recipe
+from pipeline.records import Destination, Output, Sample, Source, TimmTag
+from pipeline.release import folder
+from pipeline.workdir import Cache
+
+
+@dataclass(frozen=True)
+class Plan:
+    source: Source
+    sample: Sample | None
+    output: Output
+    destination: Destination | None
+    skipped: dict[str, str]  # stage to reason
+
+
+def plan(name: str, recipe: Recipe, cache: Cache, skipped: dict[str, str]) -> Plan:
+    """`skipped` holds the stages that the caller has already ruled out."""
+    skipped = _skipped_by(recipe) | skipped
+    pushing = "publish" not in skipped
+    if pushing and not client.token():
+        raise InputError(
+            f"Pushing to {recipe.publish.repo} needs a Hub token, and there is none.",
+            "Set HF_TOKEN or run `hf auth login`, or build locally with --dry-run.",
+        )
+
+    sample = None if "evaluate" in skipped else _sample(recipe)
+    if sample and pushing:
+        recipe.evaluate.require_claim(sample.size, sample.dataset.name)
+
+    tag = cache.step("resolve", [name, recipe.device], TimmTag, lambda work: _resolve(name, recipe.device))
+    path = Path(recipe.out).expanduser().absolute() / tag.name
+    if "card" not in skipped:
+        folder.require_writable(path)
+    source = Source(**dict(tag), revision=download.pin(tag.repo, recipe.fetch.revision))
+    log.info("source: %s is %s at commit %s", name, source.name, source.revision)
+
+    repo = recipe.publish.repo
+    account = upload.account() if pushing and not repo else None
+    if account:
+        repo = f"{account['name']}/"
+    if repo and repo.endswith("/"):
+        repo += source.name
+    destination = Destination(repo=repo, public=recipe.publish.public) if pushing and repo else None
+    if destination:
+        upload.require_write(destination, account)
+        log.info("destination: %s", repo)
+    return Plan(source, sample, Output(folder=path, repo=repo), destination, skipped)
+
+
+def _skipped_by(recipe: Recipe) -> dict[str, str]:
+    skipped = {"evaluate": "no accuracy is claimed"} if recipe.evaluate.skip else {}
+    if recipe.publish.dry_run:
+        skipped["publish"] = "this is a dry run"
+    elif not recipe.publish.repo and not client.token():
+        skipped["publish"] = "there is no token and no --repo"
+    return skipped
+
+
+def _sample(recipe: Recipe) -> Sample:
+    settings = recipe.evaluate
+    dataset = catalog.locate(settings.dataset, settings.split)
+    size = dataset.images if settings.limit == "all" else min(settings.limit, dataset.images)
+    log.info("dataset: %s, %d of %d photos", dataset.name, size, dataset.images)
+    return Sample(dataset=dataset, size=size, seed=settings.seed)
+
+
+def _resolve(name: str, device: str) -> TimmTag:
+    """The part of the preflight that needs torch, and is therefore cached."""
+    log.info("resolve ...")
+    from pipeline.models import devices
+    from pipeline.sources import timm_model
+
+    devices.choose(device)
+    return timm_model.resolve(name)

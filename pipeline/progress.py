@@ -1,0 +1,36 @@
+"""Progress on stderr: a bar on a terminal, an occasional log line anywhere else."""
+
+import logging
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+log = logging.getLogger("pipeline")
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+@contextmanager
+def counting(unit: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yield a function that advances the count."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import MofNCompleteColumn, Progress
+
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(f"  {unit}", total=total)
+            yield lambda count: bar.advance(task, count)
+        return
+
+    done, last_line = 0, time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal done, last_line
+        done += count
+        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+            log.info("  %d of %d %s", done, total, unit)
+            last_line = time.monotonic()
+
+    yield advance

@@ -1,0 +1,220 @@
+"""The immutable records that stages take and return."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+PROCESSOR = "preprocessor_config.json"
+CARD = "README.md"
+PREDICTIONS = "predictions.csv"
+MANIFEST = "release.json"
+RELEASE_FILES = (CONFIG, WEIGHTS, PROCESSOR, CARD, PREDICTIONS, MANIFEST)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def listed_hashes(manifest: bytes) -> dict[str, str]:
+    """The hash of each file that a `release.json` vouches for, itself included; none if it is not one of ours."""
+    try:
+        document = json.loads(manifest)
+        if "hubship" not in document["versions"]:
+            return {}
+        hashes = {name: entry["sha256"] for name, entry in document["files"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
+    return hashes | {MANIFEST: hashlib.sha256(manifest).hexdigest()}
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class File(Record):
+    """A file, with its hash at the time when it was recorded."""
+
+    path: Path
+    sha256: str
+    size: int
+    mtime_ns: int
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        stat = path.stat()
+        return cls(path=path, sha256=sha256_of(path), size=stat.st_size, mtime_ns=stat.st_mtime_ns)
+
+    def is_unchanged(self) -> bool:
+        if not self.path.is_file():
+            return False
+        stat = self.path.stat()
+        return stat.st_size == self.size and (stat.st_mtime_ns == self.mtime_ns or sha256_of(self.path) == self.sha256)
+
+
+class License(Record):
+    id: str
+    name: str | None = None
+    link: str | None = None
+
+
+class TimmTag(Record):
+    """A pretrained model as timm's registry lists it."""
+
+    name: str
+    repo: str
+    license: str | None
+
+
+class Source(TimmTag):
+    revision: str
+
+
+class Dataset(Record):
+    """Labelled photos that are known to be reachable."""
+
+    kind: Literal["hub", "folder", "samples"]
+    name: str  # what a score on these photos is called
+    option: str  # the `--dataset` value that selects them, without a local path
+    images: int
+    split: str | None = None
+    note: str | None = None
+    label_set: str | None = None  # whose indices the labels are; None where classes are named by synset
+    repo: str | None = None
+    files: str | None = None
+    path: Path | None = None
+    revision: str | None = None  # a Hub commit
+    stamp: str | None = None  # changes whenever a local photo does
+
+
+class Sample(Record):
+    """Which of a dataset's photos to score."""
+
+    dataset: Dataset
+    size: int
+    seed: int
+
+
+class Output(Record):
+    folder: Path
+    repo: str | None  # what the card's snippets load; None while that is unknown
+
+
+class Destination(Record):
+    repo: str
+    public: bool
+
+
+class Fetched(Record):
+    weights: File
+    license: License
+
+
+class Preprocessing(Record):
+    resize: int
+    crop: int
+    interpolation: str
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+
+class Configured(Record):
+    family: str
+    config: File
+    processor: File
+    architecture: dict[str, Any]
+    preprocessing: Preprocessing
+    label_set: str
+    classes: int
+    parameters: int
+    multiply_adds: int
+
+
+class Converted(Record):
+    """A folder that `from_pretrained` can load."""
+
+    folder: Path
+    files: dict[str, File]
+
+
+class Check(Record):
+    name: str
+    ok: bool
+    detail: str
+    max_diff: float | None = None  # the largest difference in what the check compares, where that is a number
+
+
+class Verified(Record):
+    device: str
+    max_logit_diff: float | None  # None where the models could not be compared
+    checks: tuple[Check, ...]
+
+
+class Score(Record):
+    """An accuracy, in percent, and the photos that it was measured on."""
+
+    dataset: str
+    dataset_repo: str | None
+    dataset_revision: str | None
+    split: str | None
+    available: int
+    images: int
+    classes: int
+    seed: int
+    fingerprint: str
+    top1_correct: int
+    top5_correct: int
+    top1: float
+    top5: float
+    top1_interval: tuple[float, float]
+    top5_interval: tuple[float, float]
+    missing_classes: dict[str, str]  # synset to name, for photos that no output of the model stands for
+    device: str
+    precision: str
+
+
+class Evaluated(Record):
+    score: Score
+    predictions: File
+
+
+class Built(Record):
+    """A finished release folder."""
+
+    folder: Path
+    hashes: dict[str, str]
+
+
+class Published(Record):
+    repo: str
+    commit: str
+    url: str
+    private: bool
+    changed: bool  # False where the repo already held this release
+
+
+class Failure(Record):
+    status: int
+    cause: str
+    remedy: str
+
+
+class Result(Record):
+    """What a run did. A field is None where its stage did not run."""
+
+    ok: bool
+    source: str
+    revision: str | None = None
+    format: str | None = None
+    folder: Path | None = None
+    verify: Verified | None = None
+    evaluate: Score | None = None
+    smoke_test: bool = False
+    publish: Published | None = None
+    skipped: dict[str, str] = {}  # stage to reason
+    error: Failure | None = None

@@ -1,0 +1,1 @@
+"""The finished repo: its card, its `release.json`, and its folder."""

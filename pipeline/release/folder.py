@@ -1,0 +1,80 @@
+"""Writes a release folder whole or not at all, and keeps what a user added to it or edited in it."""
+
+import os
+import shutil
+from collections.abc import Mapping
+from itertools import count
+from pathlib import Path
+
+from filelock import FileLock
+
+from pipeline.errors import CheckError, InputError
+from pipeline.progress import log
+from pipeline.records import MANIFEST, Built, File, listed_hashes, sha256_of
+from pipeline.release import manifest
+
+
+def require_writable(folder: Path) -> None:
+    nearest = next(path for path in folder.absolute().parents if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
+        raise InputError(f"Cannot write to {folder.parent}: {nearest} is no writable folder.", "Choose another --out.")
+    vacant = not os.path.lexists(folder) or (folder.is_dir() and not any(folder.iterdir()))
+    if folder.is_symlink() or not (vacant or _recorded(folder)):
+        raise InputError(
+            f"{folder} exists, and is not a release folder that hubship made.", "Move it away, or choose another --out."
+        )
+
+
+def write(folder: Path, files: Mapping[str, File | bytes]) -> Built:
+    hashes = {name: str(manifest.entry(content)["sha256"]) for name, content in files.items()}
+    staging, retired, lock = (folder.with_name(f".{folder.name}.{role}") for role in ("new", "old", "lock"))
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(lock):
+        if retired.exists() and not folder.exists():  # a run was killed between the two renames below
+            retired.rename(folder)
+        require_writable(folder)
+        present = {path.name: sha256_of(path) for path in map(folder.joinpath, hashes) if path.is_file()}
+        if present != hashes:
+            for leftover in (staging, retired):
+                shutil.rmtree(leftover, ignore_errors=True)
+            try:
+                _fill(staging, files, hashes)
+                if folder.exists():
+                    _keep_users_files(folder, staging)
+                    folder.rename(retired)
+                staging.rename(folder)
+            finally:
+                shutil.rmtree(staging, ignore_errors=True)
+            shutil.rmtree(retired, ignore_errors=True)
+    return Built(folder=folder, hashes=hashes)
+
+
+def _recorded(folder: Path) -> dict[str, str]:
+    return listed_hashes((folder / MANIFEST).read_bytes()) if (folder / MANIFEST).is_file() else {}
+
+
+def _fill(staging: Path, files: Mapping[str, File | bytes], hashes: Mapping[str, str]) -> None:
+    staging.mkdir()
+    for name, content in files.items():
+        if isinstance(content, File):
+            shutil.copyfile(content.path, staging / name)  # not a link, through which an edit would reach the cache
+        else:
+            (staging / name).write_bytes(content)
+        if sha256_of(staging / name) != hashes[name]:
+            raise CheckError(f"{name} changed after it was verified.", "Run the command again with --refresh.")
+
+
+def _keep_users_files(folder: Path, staging: Path) -> None:
+    recorded = _recorded(folder)
+    for path in sorted(folder.iterdir()):
+        kept = staging / path.name
+        if path.is_file() and path.name in recorded and recorded[path.name] == sha256_of(path):
+            continue
+        if kept.exists():
+            names = (f"{path.name}.edited{number or ''}" for number in count())
+            kept = staging / next(name for name in names if not os.path.lexists(folder / name))
+            log.warning("%s was edited. The edited one is now %s, which is not published.", path, kept.name)
+        if path.is_dir() and not path.is_symlink():
+            shutil.copytree(path, kept, symlinks=True)
+        else:
+            shutil.copy2(path, kept, follow_symlinks=False)

@@ -1,0 +1,97 @@
+"""The model card: metadata from `ModelCardData`, text from the family's template."""
+
+import re
+import shlex
+from typing import Any
+
+from huggingface_hub import EvalResult, ModelCardData
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from pipeline import resources
+from pipeline.records import Configured, License, Sample, Score, Source, Verified
+
+_LABEL_SET_REPOS = {"imagenet-1k": "ILSVRC/imagenet-1k"}
+
+
+def render(
+    *,
+    source: Source,
+    license: License,
+    model: Configured,
+    verified: Verified,
+    sample: Sample | None,
+    score: Score | None,
+    smoke_test: bool,
+    repo: str | None,
+) -> bytes:
+    results = _results(score) if score and not smoke_test else None
+    metadata = ModelCardData(
+        license=license.id,
+        license_name=license.name,
+        license_link=license.link,
+        library_name="transformers",
+        pipeline_tag="image-classification",
+        base_model=source.repo,
+        datasets=[_LABEL_SET_REPOS[model.label_set]] if model.label_set in _LABEL_SET_REPOS else None,
+        tags=["vision", model.family, "hubship"],
+        metrics=["accuracy"] if results else None,
+        model_name=source.name if results else None,
+        eval_results=results,
+    )
+    environment = Environment(
+        loader=FileSystemLoader(resources.MODEL_CARDS),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"text": _as_text, "thousands": "{:,}".format}
+    text = environment.get_template(f"{model.family}.md.j2").render(
+        source=source,
+        license=license,
+        model=model,
+        verified=verified,
+        dataset=sample.dataset if sample else None,
+        score=score,
+        smoke_test=smoke_test,
+        repo=repo,
+        command=_command(source, sample),
+    )
+    return f"---\n{metadata.to_yaml()}\n---\n\n{text}".encode()
+
+
+def _as_text(value: Any) -> str:
+    """Keep text that is not ours from being read as Markdown or HTML."""
+    return re.sub(r"([\\`*_\[\]<>|&~$#@:]|(?<=www)\.)", r"\\\1", " ".join(str(value).split()))
+
+
+def _results(score: Score) -> list[EvalResult]:
+    subset = f", {score.images:,} of {score.available:,} photos" if score.images < score.available else ""
+    return [
+        EvalResult(
+            task_type="image-classification",
+            task_name="Image Classification",
+            dataset_type=score.dataset_repo or "imagefolder",
+            dataset_name=score.dataset + subset,
+            dataset_split=score.split,
+            dataset_revision=score.dataset_revision,
+            dataset_args={"images": score.images, "seed": score.seed, "fingerprint": score.fingerprint},
+            metric_type=kind,
+            metric_name=name,
+            metric_value=value,
+        )
+        for kind, name, value in (
+            ("accuracy", "Top-1 accuracy (%)", score.top1),
+            ("top_5_accuracy", "Top-5 accuracy (%)", score.top5),
+        )
+    ]
+
+
+def _command(source: Source, sample: Sample | None) -> str:
+    """The command that builds this release again."""
+    options = ["--skip", "evaluate"]
+    if sample:
+        split = ["--split", sample.dataset.split] if sample.dataset.split else []
+        options = ["--dataset", sample.dataset.option, *split, "--limit", str(sample.size), "--seed", str(sample.seed)]
+    lines = (["python", "-m", "pipeline", "run", source.name, "--dry-run"], ["--revision", source.revision], options)
+    return " \\\n    ".join(map(shlex.join, lines))
