@@ -45,7 +45,13 @@ def _repo(value: str) -> str:
     return value
 
 
-Text = Annotated[str, Field(min_length=1)]
+def _text(value: str) -> str:
+    if not value or "\0" in value:
+        raise ValueError("must be some text")
+    return value
+
+
+Text = Annotated[str, AfterValidator(_text)]
 
 
 class Fetch(Record):
@@ -95,6 +101,9 @@ class Recipe(Record):
     publish: Publish
 
 
+_SECTIONS = [name for name, field in Recipe.model_fields.items() if hasattr(field.annotation, "model_fields")]
+
+
 def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
     """Layer `files` and then `flags` (dotted keys; None is "not given") over the defaults."""
     settings = _read(resources.CONFIGS / "default.yaml")
@@ -142,19 +151,21 @@ def _read(file: Path) -> dict[str, object]:
 
     settings: dict[str, object] = {}
     for name, value in (document or {}).items():
-        if name not in ("fetch", "configure", "evaluate", "publish"):
-            settings[str(name)] = value
+        if name not in _SECTIONS:
+            entries = {str(name): value}
         elif isinstance(value, dict | None):
-            settings |= {f"{name}.{key}": setting for key, setting in (value or {}).items()}
+            entries = {f"{name}.{key}": setting for key, setting in (value or {}).items()}
         else:
             raise InputError(f"In {file}, {name} is not a section.", "Indent its `key: value` lines below it.")
+        if repeated := entries.keys() & settings.keys():
+            raise InputError(f"In {file}, {min(repeated)} is set twice.", "Keep one.")
+        settings |= entries
     return settings
 
 
 def _unknown_key(origin: str, key: str, known: list[str]) -> InputError:
     misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2].lower()]
-    sections = [name.partition(".")[0] for name in known]
-    nearest = misplaced or difflib.get_close_matches(key.lower(), known + sections, n=1)
+    nearest = misplaced or difflib.get_close_matches(key.lower(), known + _SECTIONS, n=1)
     remedy = f"Did you mean {nearest[0]}?" if nearest else f"The settings are: {', '.join(known)}."
     return InputError(f"In {origin}, {key} is not a setting.", remedy)
 

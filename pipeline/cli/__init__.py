@@ -1,7 +1,6 @@
 """Parse, call, print. Only click is imported up front, which keeps `--help` quick."""
 
 import logging
-import os
 import sys
 from contextlib import redirect_stdout
 from typing import Any
@@ -18,7 +17,6 @@ def main() -> None:
 
     Exit status: 0 done; 1 a check or gate failed; 2 bad input or usage; 3 a service refused or is unreachable.
     """
-    os.environ.setdefault("HF_UPDATE_DOWNLOAD_COUNTS", "0")  # `datasets` would ping a counter
     log = logging.getLogger("pipeline")
     log.handlers = [logging.StreamHandler(sys.stderr)]
     log.setLevel(logging.INFO)

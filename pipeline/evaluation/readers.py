@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 import datasets
+from datasets.info import DatasetInfosDict
 
 from pipeline.errors import InputError
 from pipeline.evaluation import local
@@ -50,8 +51,8 @@ class _Parquet:
             raise InputError(f"{dataset.name} has photos without a label.", changed)
         if not dataset.label_set:
             # The shards need not carry the class names, but the card does.
-            features = datasets.load_dataset_builder(str(folder), data_files=dataset.files).info.features
-            names = getattr((features or rows.features)["label"], "names", None)
+            info = DatasetInfosDict.from_directory(str(folder)).get("default")
+            names = getattr(((info and info.features) or rows.features)["label"], "names", None)
             if not names or not all(map(local.SYNSET.fullmatch, names)):
                 raise InputError(f"The classes of {dataset.name} are not named by synset.", changed)
             labels = [names[label] for label in labels]

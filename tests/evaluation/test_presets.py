@@ -1,0 +1,146 @@
+"""The presets, on small copies of their layouts on the Hub."""
+
+import io
+from pathlib import Path
+
+import datasets
+import pyarrow.parquet as pq
+import pytest
+import yaml
+from huggingface_hub import ModelCard, constants
+
+from pipeline.evaluation import local
+from tests.support import micro, photos
+
+IMAGENET, MINI = "datasets/ILSVRC/imagenet-1k", "datasets/timm/mini-imagenet"
+
+
+def shard(images, labels, names):
+    label = datasets.ClassLabel(names=names) if names else datasets.Value("int64")
+    features = datasets.Features({"image": datasets.Image(), "label": label})
+    rows = {"image": [{"bytes": image, "path": None} for image in images], "label": labels}
+    stream = io.BytesIO()
+    pq.write_table(datasets.Dataset.from_dict(rows, features).data.table, stream)
+    return stream.getvalue()
+
+
+def card(split, names):
+    label = {"class_label": {"names": {str(index): name for index, name in enumerate(names)}}}
+    metadata = {
+        "dataset_info": {"features": [{"name": "image", "dtype": "image"}, {"name": "label", "dtype": label}]},
+        "configs": [
+            {"config_name": "default", "data_files": [{"split": s, "path": f"data/{s}-*"} for s in ("train", split)]}
+        ],
+    }
+    return f"---\n{yaml.safe_dump(metadata)}---\n".encode()
+
+
+@pytest.fixture
+def labelled(photo_folder):
+    paths = sorted(photo_folder.glob("*/*"))
+    return [path.read_bytes() for path in paths], [path.parent.name for path in paths]
+
+
+@pytest.fixture
+def imagenet(hub, labelled):
+    images, synsets = labelled
+    labels, names = [photos.SYNSETS.index(synset) for synset in synsets], [f"text {n}" for n in range(1000)]
+    files = {
+        "README.md": card("validation", names),
+        "data/validation-00000-of-00002.parquet": shard(images[:5], labels[:5], names),
+        "data/validation-00001-of-00002.parquet": shard(images[5:], labels[5:], names),
+        "data/train-00000-of-00001.parquet": b"150 GB",
+    }
+    return hub.add(IMAGENET, files, gated=True)
+
+
+def serve_mini(hub, labelled, names_in="card shards", unlabelled=False):
+    images, synsets = labelled
+    names = sorted(set(synsets), reverse=True)
+    labels = [-1 if unlabelled else names.index(synset) for synset in synsets]
+    files = {
+        "README.md": card("test", names) if "card" in names_in else b"",
+        "data/test-00000-of-00001.parquet": shard(images, labels, names if "shards" in names_in else None),
+        "data/train-00000-of-00001.parquet": b"7 GB",
+    }
+    return hub.add(MINI, files)
+
+
+def summary(run):
+    return [run.json["evaluate"][field] for field in ("dataset", "images", "top1_correct", "top5_correct")]
+
+
+def test_auto_takes_imagenet_with_access_and_downloads_one_split(cli, hub, token, imagenet, labelled, photo_folder):
+    serve_mini(hub, labelled)
+    run = cli(micro.NAME, "--dry-run")
+    assert summary(run) == ["ImageNet-1k validation", 12, 6, 9]
+    assert run.json["evaluate"]["dataset_revision"] == imagenet.head
+    assert not [path for _, path in hub.requests if "train" in path]
+    as_folder = cli(micro.NAME, "--dry-run", "--dataset", photo_folder)
+    assert run.json["evaluate"]["fingerprint"] == as_folder.json["evaluate"]["fingerprint"]
+
+
+@pytest.mark.parametrize("names_in", ["card", "shards", "card shards"])
+def test_auto_falls_back_to_mini_imagenet_and_says_why(names_in, cli, hub, imagenet, labelled):
+    serve_mini(hub, labelled, names_in)
+    run = cli(micro.NAME)
+    assert summary(run) == ["mini-imagenet test", 12, 6, 9]
+    assert "dataset: not ImageNet-1k validation" in run.stderr
+    assert "ImageNet-1k validation" not in (Path(run.json["folder"]) / "README.md").read_text()
+
+
+def test_auto_ends_at_the_sample_photos(cli):
+    run = cli(micro.NAME)
+    assert summary(run)[:2] == ["foolbox sample photos", 20]
+    assert run.json["smoke_test"]
+
+
+def test_auto_with_nothing_reachable_says_what_to_do(cli, monkeypatch):
+    monkeypatch.setattr(local, "find_spec", lambda name: None)
+    run = cli(micro.NAME)
+    assert run.status == 2
+    assert 'pip install ".[samples]"' in run.stderr
+
+
+def test_a_subset_is_named_as_one_in_the_model_index(cli, token, imagenet, claims_ten):
+    run = cli(micro.NAME, "--dry-run", "--dataset", "ILSVRC/imagenet-1k", "--limit", 10, "--config", claims_ten)
+    result = ModelCard.load(Path(run.json["folder"]) / "README.md").data.eval_results[0]
+    assert (result.dataset_type, result.dataset_split) == ("ILSVRC/imagenet-1k", "validation")
+    assert (result.dataset_name, result.dataset_revision) == ("ImageNet-1k validation, 10 of 12 photos", imagenet.head)
+
+
+def test_a_downloaded_dataset_works_offline(cli, hub, labelled, monkeypatch):
+    serve_mini(hub, labelled)
+    cli(micro.NAME, "--dataset", "mini-imagenet")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    hub.requests.clear()
+    assert summary(cli(micro.NAME, "--dataset", "mini-imagenet", "--limit", 99, "--seed", 5))[1:] == [12, 6, 9]
+    assert hub.requests == []
+
+
+def test_a_dataset_smaller_than_its_preset_says_is_still_a_smoke_test(cli, hub, token, imagenet):
+    assert cli(micro.NAME).status == 1
+    assert hub.writes == []
+
+
+def test_a_gated_dataset_says_to_ask_for_access(cli, imagenet):
+    run = cli(micro.NAME, "--dataset", "imagenet-1k")
+    assert run.status == 3
+    assert "ask for access" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("layout", "args", "cause"),
+    [
+        ({}, ["--dataset", "mini-imagenet", "--split", "validation"], "training photos"),
+        ({}, ["--dataset", "mini-imagnet"], "Did you mean mini-imagenet?"),
+        ({}, ["--split", "test"], "Give --dataset too"),
+        ({"names_in": ""}, ["--dataset", "mini-imagenet"], "not named by synset"),
+        ({"unlabelled": True}, ["--dataset", "mini-imagenet"], "without a label"),
+    ],
+)
+def test_no_plausible_wrong_number(layout, args, cause, cli, hub, labelled):
+    serve_mini(hub, labelled, **layout)
+    run = cli(micro.NAME, *args)
+    assert run.status == 2
+    assert cause in run.stderr

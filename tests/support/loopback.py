@@ -1,0 +1,235 @@
+"""A Hub on 127.0.0.1 that the real huggingface_hub client can read from and commit to."""
+
+import base64
+import hashlib
+import json
+import re
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
+from urllib.parse import unquote, urlsplit
+
+WRITE_TOKEN = "hf_canaryWrite0123456789"
+READ_TOKEN = "hf_canaryRead0123456789"
+USER = "releaser"
+
+_serial = count()
+
+
+def sha256(content):
+    return hashlib.sha256(content).hexdigest()
+
+
+def blob_id(content):
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
+def is_lfs(name):
+    return name.endswith((".safetensors", ".parquet"))
+
+
+class RefusalError(Exception):
+    def __init__(self, status, code=None, message="refused"):
+        self.status, self.code, self.message = status, code, message
+
+
+@dataclass
+class Repo:
+    private: bool = False
+    gated: bool = False
+    commits: dict = field(default_factory=dict)  # sha to {name: bytes}, oldest first
+
+    @property
+    def head(self):
+        return list(self.commits)[-1]
+
+    @property
+    def files(self):
+        return self.commits[self.head]
+
+    def commit(self, files, sha=None):
+        self.commits[sha or hashlib.sha1(b"%d" % next(_serial)).hexdigest()] = files
+        return self.head
+
+    def at(self, revision):
+        sha = self.head if revision in (None, "main") else revision
+        if sha not in self.commits:
+            raise RefusalError(404, "RevisionNotFound")
+        return sha, self.commits[sha]
+
+
+class Hub:
+    def __init__(self):
+        self.reset()
+        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server.hub = self
+        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+
+    def reset(self):
+        self.repos = {}  # a dataset's key starts with "datasets/"
+        self.objects = {}
+        self.requests = []
+        self.account = {"name": USER, "orgs": [{"name": "team", "roleInOrg": "write"}]}
+        self.namespaces = {USER, "team"}
+        self.before = lambda method, path: None  # a test's hook: may raise RefusalError or change the repos
+        self.serve = lambda name, content: content  # a test's hook: may damage a download
+
+    def add(self, name, files, sha=None, **settings):
+        self.repos[name] = Repo(**settings)
+        self.repos[name].commit(files, sha)
+        return self.repos[name]
+
+    @property
+    def writes(self):
+        return [path for method, path in self.requests if method in ("POST", "PUT")]
+
+
+_REPO = r"(?P<repo>[^/]+/[^/]+)"
+_API = r"/api/(?P<kind>models|datasets)/" + _REPO
+_ROUTES = (
+    ("GET", r"/api/whoami-v2", "whoami"),
+    ("POST", r"/api/repos/create", "create"),
+    ("POST", r"/api/validate-yaml", "validate"),
+    ("GET", _API + r"(?:/revision/(?P<revision>.+))?", "info"),
+    ("GET", _API + r"/tree/(?P<revision>[^/]+)", "tree"),
+    ("GET", _API + r"/auth-check(?P<write>/write)?", "auth_check"),
+    ("POST", _API + r"/preupload/main", "preupload"),
+    ("POST", _API + r"/commit/main", "commit"),
+    ("POST", "/" + _REPO + r"\.git/info/lfs/objects/batch", "lfs_batch"),
+    ("PUT", r"/lfs/(?P<oid>\w+)", "lfs_put"),
+    ("GET|HEAD", r"/(?:(?P<kind>datasets)/)?" + _REPO + r"/resolve/(?P<revision>[^/]+)/(?P<name>.+)", "resolve"),
+)
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+    def route(self):
+        self.hub = self.server.hub
+        self.body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
+        self.extra = {}
+        path = unquote(urlsplit(self.path).path)
+        self.hub.requests.append((self.command, path))
+        try:
+            self.hub.before(self.command, path)
+            for method, pattern, name in _ROUTES:
+                if re.fullmatch(method, self.command) and (match := re.fullmatch(pattern, path)):
+                    return self.reply(200, getattr(self, name)(**match.groupdict()))
+            raise RefusalError(404)
+        except RefusalError as refusal:
+            self.extra |= {"X-Error-Code": refusal.code or "", "X-Error-Message": refusal.message}
+            self.reply(refusal.status, {"error": refusal.message})
+        except ConnectionError:
+            pass  # the client gave up waiting
+
+    do_GET = do_HEAD = do_POST = do_PUT = route
+
+    def reply(self, status, content):
+        if not isinstance(content, bytes):
+            content = json.dumps(content).encode()
+            self.extra["Content-Type"] = "application/json"
+        self.send_response(status)
+        for name, value in (self.extra | {"Content-Length": len(content)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(content)
+
+    def find(self, kind, repo, content=False):
+        found = self.hub.repos.get(f"datasets/{repo}" if kind == "datasets" else repo)
+        signed_in = self.token in (WRITE_TOKEN, READ_TOKEN)
+        if not found or (found.private and not signed_in):
+            raise RefusalError(404 if signed_in else 401, "RepoNotFound")
+        if content and found.gated and not signed_in:
+            raise RefusalError(401, "GatedRepo")
+        return found
+
+    def require_write(self, repo):
+        if self.token != WRITE_TOKEN or repo.partition("/")[0] not in self.hub.namespaces:
+            raise RefusalError(403, message="no write access")
+
+    def whoami(self):
+        if self.token not in (WRITE_TOKEN, READ_TOKEN):
+            raise RefusalError(401, message=f"Invalid token {self.token}")
+        return {"auth": {"accessToken": {"role": "write" if self.token == WRITE_TOKEN else "read"}}} | self.hub.account
+
+    def create(self):
+        request = json.loads(self.body)
+        repo = f"{request['organization']}/{request['name']}"
+        self.require_write(repo)
+        if repo in self.hub.repos:
+            raise RefusalError(409)
+        self.hub.add(
+            repo, {".gitattributes": b"*.safetensors filter=lfs\n"}, private=request["visibility"] == "private"
+        )
+        return {"url": f"{self.hub.url}/{repo}"}
+
+    def validate(self):
+        return {"errors": [], "warnings": []}
+
+    def info(self, kind, repo, revision):
+        found = self.find(kind, repo)
+        sha, files = found.at(revision)
+        return {"id": repo, "sha": sha, "private": found.private, "siblings": [{"rfilename": name} for name in files]}
+
+    def tree(self, kind, repo, revision):
+        return [
+            {"type": "file", "path": name, "size": len(content), "oid": blob_id(content)}
+            | ({"lfs": {"oid": sha256(content), "size": len(content), "pointerSize": 130}} if is_lfs(name) else {})
+            for name, content in self.find(kind, repo).at(revision)[1].items()
+        ]
+
+    def auth_check(self, kind, repo, write):
+        self.find(kind, repo, content=True)
+        if write:
+            self.require_write(repo)
+        return {}
+
+    def preupload(self, kind, repo):
+        self.require_write(repo)
+        names = [file["path"] for file in json.loads(self.body)["files"]]
+        modes = {name: "lfs" if is_lfs(name) else "regular" for name in names}
+        return {"files": [{"path": name, "uploadMode": mode, "shouldIgnore": False} for name, mode in modes.items()]}
+
+    def lfs_batch(self, repo):
+        self.require_write(repo)
+        objects = json.loads(self.body)["objects"]
+        for item in objects:
+            if item["oid"] not in self.hub.objects:
+                item["actions"] = {"upload": {"href": f"{self.hub.url}/lfs/{item['oid']}"}}
+        return {"objects": objects}
+
+    def lfs_put(self, oid):
+        if sha256(self.body) != oid:
+            raise RefusalError(400)
+        self.hub.objects[oid] = self.body
+        return {}
+
+    def commit(self, kind, repo):
+        self.require_write(repo)
+        found = self.find(kind, repo)
+        files = dict(found.files)
+        for line in map(json.loads, self.body.splitlines()):
+            key, value = line["key"], line["value"]
+            if key == "header" and value.get("parentCommit", found.head) != found.head:
+                raise RefusalError(412)
+            if key == "file":
+                files[value["path"]] = base64.b64decode(value["content"])
+            elif key == "lfsFile":
+                files[value["path"]] = self.hub.objects[value["oid"]]
+            elif key == "deletedFile":
+                del files[value["path"]]
+        sha = found.commit(files)
+        return {"commitOid": sha, "commitUrl": f"{self.hub.url}/{repo}/commit/{sha}", "pullRequestUrl": None}
+
+    def resolve(self, kind, repo, revision, name):
+        sha, files = self.find(kind, repo, content=True).at(revision)
+        self.extra["X-Repo-Commit"] = sha
+        if name not in files:
+            raise RefusalError(404, "EntryNotFound")
+        self.extra["ETag"] = f'"{sha256(files[name]) if is_lfs(name) else blob_id(files[name])}"'
+        return self.hub.serve(f"{repo}/{name}", files[name])

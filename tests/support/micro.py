@@ -1,0 +1,37 @@
+"""Tiny Swins in timm's registry, so that a whole release takes a second. Importing this registers them."""
+
+import timm
+import torch
+from safetensors.torch import save
+from timm.models import generate_default_cfgs, register_model
+from timm.models.swin_transformer import _cfg, _create_swin_transformer
+
+BARE = "swin_micro"
+NAME = "swin_micro.test_in1k"
+NAME_22K = "swin_micro.test_in22k"
+CARD = b"---\nlicense: mit\n---\n"
+
+_COMMON = {"hf_hub_id": "timm/", "input_size": (3, 64, 64), "pool_size": (4, 4)}
+default_cfgs = generate_default_cfgs({NAME: _cfg(**_COMMON), NAME_22K: _cfg(**_COMMON, num_classes=21841)})
+
+
+@register_model
+def swin_micro(pretrained=False, **kwargs):
+    shape = {"patch_size": 4, "window_size": 4, "embed_dim": 16, "depths": (2, 2, 2), "num_heads": (1, 2, 4)}
+    return _create_swin_transformer(BARE, pretrained=pretrained, **shape | kwargs)
+
+
+def randomised(name, seed=0, **kwargs):
+    """Default initialisation leaves norms and biases alike, which hides a swap of them."""
+    model = timm.create_model(name, **kwargs).eval()
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for key, parameter in model.named_parameters():
+            is_matrix = parameter.ndim > 1 and "bias_table" not in key
+            mean = 1.0 if parameter.ndim == 1 and key.endswith("weight") else 0.0
+            parameter.normal_(mean, parameter[0].numel() ** -0.5 if is_matrix else 0.2, generator=generator)
+    return model
+
+
+def serve(hub, name, model, card=CARD, sha=None):
+    return hub.add(f"timm/{name}", {"model.safetensors": save(model.state_dict()), "README.md": card}, sha)

@@ -1,0 +1,147 @@
+"""Real weights and real photos, against Microsoft's own conversions and timm's own scores."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save
+
+import pipeline
+from pipeline.families import rules, swin
+from tests.support import outside, photos
+from tests.support.loopback import USER, WRITE_TOKEN
+
+TINY = "swin_tiny_patch4_window7_224"
+BASE = "swin_base_patch4_window7_224"
+
+
+def timm_top1(model):
+    return json.loads(outside.PHOTOS.with_suffix(".expected.json").read_text())[model]["top1"]
+
+
+@pytest.fixture(scope="module")
+def tiny_source():
+    return outside.download(f"timm/{TINY}.ms_in1k")
+
+
+@pytest.fixture
+def tiny_hub(hub, tiny_source):
+    hub.add(f"timm/{TINY}.ms_in1k", {path.name: path.read_bytes() for path in tiny_source.iterdir()}, tiny_source.name)
+    return hub
+
+
+@pytest.fixture
+def tiny(tiny_hub):
+    return pipeline.run(TINY, dataset="samples")
+
+
+def test_swin_t_is_microsofts_bit_for_bit(tiny):
+    theirs = outside.download("microsoft/swin-tiny-patch4-window7-224")
+    ours = load_file(tiny.folder / "model.safetensors")
+    torch.testing.assert_close(ours, load_file(theirs / "model.safetensors"), rtol=0, atol=0)
+
+    our_config, their_config = (json.loads((folder / "config.json").read_text()) for folder in (tiny.folder, theirs))
+    assert {index for index, name in their_config["id2label"].items() if our_config["id2label"][index] != name} == {
+        "134",
+        "517",
+    }
+    assert "| Parameters | 28.3 million" in (tiny.folder / "README.md").read_text()  # as on timm's card
+    assert "| Compute | 4.5 billion" in (tiny.folder / "README.md").read_text()
+    assert tiny.evaluate.top1_correct >= 16  # ResNet-18's score on the sample photos
+
+
+@outside.needs_photos
+def test_swin_t_scores_what_a_plain_loop_scores(tiny_hub):
+    result = pipeline.run(TINY, dataset=outside.PHOTOS)
+    paths = sorted(outside.PHOTOS.glob("*/*"))
+    ranks = photos.plain_loop(result.folder, paths)
+    places = [rank.index(photos.SYNSETS.index(path.parent.name)) for rank, path in zip(ranks, paths, strict=True)]
+    score = result.evaluate
+    assert (score.images, score.top1_correct, score.top5_correct) == (200, places.count(0), sum(p < 5 for p in places))
+    assert abs(score.top1_correct - timm_top1(f"{TINY}.ms_in1k")) <= 2
+
+
+# Runs the command, then reports its peak memory. Unlike ru_maxrss, VmHWM does not start at the parent's.
+MEASURED = """
+import atexit, pathlib, runpy
+atexit.register(lambda: pathlib.Path("status").write_text(pathlib.Path("/proc/self/status").read_text()))
+runpy.run_module("pipeline", run_name="__main__")
+"""
+
+
+@outside.needs_photos
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_swin_b_from_name_to_private_repo(hub, empty_cache):
+    microsoft = "microsoft/swin-base-patch4-window7-224"
+    weights = rules.backward(swin.RULES, load_file(outside.download(microsoft) / "model.safetensors"))
+    name = timm.get_pretrained_cfg(BASE).hf_hub_id.removeprefix("timm/")
+    hub.add(f"timm/{name}", {"model.safetensors": save(weights)})
+    Path("R.yaml").write_text("evaluate:\n  min_images: 100\n")
+
+    args = ("run", BASE, "--dataset", outside.PHOTOS, "--config", "R.yaml", "--device", "cpu", "--json")
+    result = json.loads(outside.python("-c", MEASURED, *args, HF_TOKEN=WRITE_TOKEN).stdout)
+    assert result["source"] == f"{BASE}.ms_in22k_ft_in1k"
+    assert abs(result["evaluate"]["top1_correct"] - timm_top1(microsoft)) <= 2
+    repo = hub.repos[f"{USER}/{name}"]
+    assert (repo.private, len(repo.commits), repo.head) == (True, 2, result["publish"]["commit"])
+    assert b"model-index" in repo.files["README.md"]
+    peak_kib = int(Path("status").read_text().partition("VmHWM:")[2].split()[0])
+    assert peak_kib * 1024 < 3e9
+
+
+CONSUMER = """
+import json, pathlib, re, sys
+sys.modules["timm"] = None  # as if it were not installed
+import transformers
+folder = pathlib.Path(sys.argv[1])
+scope = {}
+for snippet in re.findall(r"```python\\n(.*?)```", (folder / "README.md").read_text(), re.S):
+    exec(snippet, scope)
+_, report = transformers.AutoModelForImageClassification.from_pretrained(folder, output_loading_info=True)
+print(json.dumps({
+    "version": transformers.__version__,
+    "problems": [str(key) for keys in report.values() for key in keys],
+    "pixels": scope["inputs"].pixel_values.flatten()[::97].tolist(),
+    "logits": scope["logits"][0].tolist(),
+    "label": scope["classifier"]("photo.jpg")[0]["label"],
+}))
+"""
+
+
+def test_transformers_4_without_timm_gives_the_same_answers(tiny):
+    from pipeline.evaluation import local
+
+    if not (older := Path(sys.prefix) / "transformers4").is_dir():
+        pytest.skip("`make test` installs Transformers 4")
+    (tiny.folder.parent / "photo.jpg").write_bytes((local.samples_path() / "imagenet_00_243.jpg").read_bytes())
+    old, new = (
+        json.loads(outside.python("-c", CONSUMER, tiny.folder, cwd=tiny.folder.parent, **env).stdout.splitlines()[-1])
+        for env in ({"PYTHONPATH": str(older)}, {})
+    )
+    assert (old["version"][:4], new["version"][:2]) == ("4.57", "5.")
+    assert old["problems"] == new["problems"] == []
+    assert old["pixels"] == pytest.approx(new["pixels"], abs=1e-6)
+    assert old["logits"] == pytest.approx(new["logits"], abs=2e-5)
+    assert old["label"] == new["label"] == "bull mastiff"
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_install_outside_the_checkout_runs_the_main_job(origin, tiny_hub, tmp_path):
+    if origin == "wheel":
+        outside.python("-m", "build", "--no-isolation", "--outdir", tmp_path, outside.ROOT)  # by way of the sdist
+        requirement = next(tmp_path.glob("*.whl"))
+    elif (outside.ROOT / ".git").exists():
+        requirement = f"git+{outside.ROOT.as_uri()}"
+    else:
+        pytest.skip("not a git checkout")
+    site = tmp_path / "site"
+    outside.python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, requirement)
+
+    where = outside.python("-c", "from pipeline import resources; print(resources.MODEL_CARDS)", PYTHONPATH=str(site))
+    assert Path(where.stdout.strip()) == site.resolve() / "pipeline" / "model_cards"
+    result = outside.release(TINY, "--dataset", "samples", "--refresh", PYTHONPATH=str(site))
+    assert result["evaluate"]["top1_correct"] >= 16
+    assert Path(result["folder"], "README.md").is_file()
