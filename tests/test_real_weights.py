@@ -10,8 +10,13 @@ import torch
 from safetensors.torch import load_file, save
 
 import pipeline
+from pipeline import checks
+from pipeline.checks.subject import Subject
+from pipeline.evaluation import local
 from pipeline.families import rules, swin
+from pipeline.sources import timm_model
 from tests.support import outside, photos
+from tests.support.faults import FAULTS
 from tests.support.loopback import USER, WRITE_TOKEN
 
 TINY = "swin_tiny_patch4_window7_224"
@@ -51,6 +56,15 @@ def test_swin_t_is_microsofts_bit_for_bit(tiny):
     assert "| Parameters | 28.3 million" in (tiny.folder / "README.md").read_text()  # as on timm's card
     assert "| Compute | 4.5 billion" in (tiny.folder / "README.md").read_text()
     assert tiny.evaluate.top1_correct >= 16  # ResNet-18's score on the sample photos
+
+
+@pytest.mark.parametrize("name", ["epsilon 1e-6", "key biases zeroed", "rounded through fp16", "tanh GELU"])
+def test_the_subtle_faults_show_in_real_weights_too(name, tiny, tiny_source):
+    fault, must, _ = FAULTS[name]
+    fault(tiny.folder)
+    model = timm_model.load(tiny.source, tiny_source / "model.safetensors")
+    verified = checks.run(Subject(model, swin.FAMILY, "imagenet-1k", tiny.folder, torch.device("cpu")))
+    assert set(must.split()) <= {check.name for check in verified.checks if not check.ok}
 
 
 @outside.needs_photos
@@ -112,8 +126,6 @@ print(json.dumps({
 
 
 def test_transformers_4_without_timm_gives_the_same_answers(tiny):
-    from pipeline.evaluation import local
-
     if not (older := Path(sys.prefix) / "transformers4").is_dir():
         pytest.skip("`make test` installs Transformers 4")
     (tiny.folder.parent / "photo.jpg").write_bytes((local.samples_path() / "imagenet_00_243.jpg").read_bytes())
@@ -142,6 +154,7 @@ def test_an_install_outside_the_checkout_runs_the_main_job(origin, tiny_hub, tmp
 
     where = outside.python("-c", "from pipeline import resources; print(resources.MODEL_CARDS)", PYTHONPATH=str(site))
     assert Path(where.stdout.strip()) == site.resolve() / "pipeline" / "model_cards"
-    result = outside.release(TINY, "--dataset", "samples", "--refresh", PYTHONPATH=str(site))
+    args = ("run", TINY, "--dataset", "samples", "--refresh", "--json")
+    result = json.loads(outside.python("-m", "pipeline", *args, PYTHONPATH=str(site)).stdout)
     assert result["evaluate"]["top1_correct"] >= 16
     assert Path(result["folder"], "README.md").is_file()

@@ -10,6 +10,7 @@ from huggingface_hub.errors import (
     HfHubHTTPError,
     LocalEntryNotFoundError,
     OfflineModeIsEnabled,
+    OIDCError,
     RevisionNotFoundError,
     RevisionResolutionError,
 )
@@ -23,7 +24,10 @@ _FAILURES = (httpx.HTTPError, ConnectionError, LocalEntryNotFoundError, Revision
 
 
 def token() -> str | None:
-    found = get_token()
+    try:
+        found = get_token()
+    except (OIDCError, httpx.HTTPError) as error:  # with HF_OIDC_RESOURCE set, this is a request
+        raise ServiceError(f"Cannot get a token: {error}", "Check HF_OIDC_RESOURCE, or unset it.") from None
     if found and not (found.isascii() and found.isprintable() and " " not in found):
         # The HTTP library would reject it with an error that quotes it.
         raise InputError("The Hub token holds a space or an unusual character.", "Copy it again into HF_TOKEN.")

@@ -116,6 +116,14 @@ def test_a_fine_grained_token_without_a_visible_right_asks_the_hub_early(permiss
     assert ("fetch" not in run.stderr) == asks_early
 
 
+def test_trusted_publishing_outside_a_ci_job_is_explained(cli, monkeypatch):
+    monkeypatch.setenv("HF_OIDC_RESOURCE", "team/swin")
+    monkeypatch.delenv("GITHUB_ACTIONS", raising=False)
+    run = cli(*QUICK)
+    assert run.status == 3
+    assert "Check HF_OIDC_RESOURCE" in run.stderr
+
+
 def test_a_token_with_a_line_end_works_and_is_stored_nowhere(cli, empty_cache, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_TOKEN", WRITE_TOKEN + "\r\n")
     run = cli(*QUICK)

@@ -1,6 +1,5 @@
 """What lies outside the tests: the real Hub's public models, shared photos, and fresh processes."""
 
-import json
 import os
 import subprocess
 import sys
@@ -33,8 +32,3 @@ def python(*args, cwd=None, **env):
     done = subprocess.run(command, cwd=cwd, env=os.environ | env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done
-
-
-def release(*args, **kwargs):
-    """`python -m pipeline run ... --json` in a process of its own."""
-    return json.loads(python("-m", "pipeline", "run", *args, "--json", **kwargs).stdout)

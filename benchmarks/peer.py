@@ -1,0 +1,34 @@
+"""The quickest release without hubship: timm's own export and its best evaluation loop, in one process.
+
+It converts nothing, verifies nothing and writes no card, so it is a lower bound for any chain of scripts.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import timm
+import torch
+from timm.data import ImageNetInfo, create_dataset, create_loader, resolve_model_data_config
+from timm.models._hub import save_for_hf
+
+
+def main(name: str, photos: str, precision: str) -> None:
+    model = timm.create_model(name, pretrained=True).eval()
+    save_for_hf(model, Path("peer-release"), safe_serialization=True)
+
+    class_map = {synset: index for index, synset in enumerate(ImageNetInfo().label_names())}
+    loader = create_loader(
+        create_dataset("", photos, class_map=class_map),
+        batch_size=8,
+        num_workers=1,
+        device=torch.device("cpu"),
+        **resolve_model_data_config(model),
+    )
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
+        correct = sum((model(pixels).argmax(1) == labels).sum().item() for pixels, labels in loader)
+    print(json.dumps({"evaluate": {"top1_correct": correct}}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
