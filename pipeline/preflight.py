@@ -8,7 +8,7 @@ from pipeline.evaluation import catalog
 from pipeline.hub import client, download, upload
 from pipeline.progress import log
 from pipeline.recipe import Recipe
-from pipeline.records import Destination, Output, Sample, Source, TimmTag
+from pipeline.records import Destination, Output, Record, Sample, Source, TimmTag
 from pipeline.release import folder
 from pipeline.workdir import Cache
 
@@ -37,6 +37,8 @@ def plan(name: str, recipe: Recipe, cache: Cache, skipped: dict[str, str]) -> Pl
         recipe.evaluate.require_claim(sample.size, sample.dataset.name)
 
     tag = cache.step("resolve", [name, recipe.device], TimmTag, lambda work: _resolve(name, recipe.device))
+    if sample and sample.dataset.path:
+        cache.step("photos", [sample, tag.label_set], Record, lambda work: _screen(sample, tag.label_set))
     path = Path(recipe.out).expanduser().absolute() / tag.name
     if "card" not in skipped:
         folder.require_writable(path)
@@ -73,11 +75,20 @@ def _sample(recipe: Recipe) -> Sample:
     return Sample(dataset=dataset, size=size, seed=settings.seed)
 
 
+# These two need torch, so they are cached like a stage, and import it only when they run.
+
+
 def _resolve(name: str, device: str) -> TimmTag:
-    """The part of the preflight that needs torch, and is therefore cached."""
     log.info("resolve ...")
     from pipeline.models import devices
     from pipeline.sources import timm_model
 
     devices.choose(device)
     return timm_model.resolve(name)
+
+
+def _screen(sample: Sample, label_set: str) -> Record:
+    from pipeline.evaluation import screening
+
+    screening.check_folder(sample, label_set)
+    return Record()

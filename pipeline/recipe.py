@@ -28,9 +28,12 @@ def _device(value: str) -> str:
     return value
 
 
+def _unquoted(value: object) -> object:
+    return int(value) if isinstance(value, str) and value.isdecimal() else value
+
+
 def _limit(value: object) -> object:
-    if isinstance(value, str) and value.isdecimal():
-        value = int(value)
+    value = _unquoted(value)
     if _lower(value) != "all" and (type(value) is not int or value < 1):
         raise ValueError("must be a whole number from 1 up, or all")
     return _lower(value)
@@ -52,6 +55,7 @@ def _text(value: str) -> str:
 
 
 Text = Annotated[str, AfterValidator(_text)]
+Whole = Annotated[StrictInt, BeforeValidator(_unquoted)]  # strict, or `true` would be 1
 
 
 class Fetch(Record):
@@ -67,9 +71,9 @@ class Evaluate(Record):
     dataset: Text
     split: Text | None
     limit: Annotated[int | Literal["all"], BeforeValidator(_limit)]
-    seed: StrictInt
+    seed: Whole
     precision: Annotated[Literal["auto", "fp32"], BeforeValidator(_lower)]
-    min_images: Annotated[StrictInt, Field(ge=1)]
+    min_images: Annotated[Whole, Field(ge=1)]
 
     def is_smoke_test(self, images: int) -> bool:
         return images < self.min_images

@@ -69,6 +69,7 @@ class TimmTag(Record):
     name: str
     repo: str
     license: str | None
+    label_set: str
 
 
 class Source(TimmTag):
@@ -129,7 +130,6 @@ class Configured(Record):
     processor: File
     architecture: dict[str, Any]
     preprocessing: Preprocessing
-    label_set: str
     classes: int
     parameters: int
     multiply_adds: int

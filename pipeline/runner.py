@@ -26,7 +26,7 @@ STAGES = (
     Stage("configure", "source", Configured),
     Stage("convert", "source fetch configure", Converted),
     Stage("verify", "source fetch convert device", Verified),
-    Stage("evaluate", "configure convert sample device", Evaluated),
+    Stage("evaluate", "source convert sample device", Evaluated),
     Stage("card", "recipe source sample output fetch configure convert verify evaluate", Built, cached=False),
     Stage("publish", "cache recipe source destination evaluate card", Published, cached=False),
 )

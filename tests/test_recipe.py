@@ -39,7 +39,7 @@ def test_the_defaults_are_the_safe_ones():
         CLEAN.encode("utf-16"),
         f"# title\n---\n\n{CLEAN}\n\npublish:\n",
         CLEAN.replace("cpu", "CPU").replace("all", "All"),
-        '{"device": "cpu", "evaluate": {"limit": "all", "min_images": 100}}',
+        '{"device": "cpu", "evaluate": {"limit": "all", "min_images": "100"}}',
         "device: cpu\nevaluate.limit: all\nevaluate.min_images: 100",
     ],
 )

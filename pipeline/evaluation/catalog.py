@@ -54,5 +54,5 @@ def _preset(option: str, preset: dict[str, Any], split: str | None) -> Dataset:
         raise InputError(f"The {split} split of {option} cannot be scored: {reason}.", "Leave --split out.")
     if fields["kind"] == "samples":
         path = local.samples_path()
-        return Dataset(option=option, path=path, stamp=local.stamp(path, local.sample_photos(path)), **fields)
+        return Dataset(option=option, path=path, stamp=local.stamp(path, local.samples(path)), **fields)
     return Dataset(option=option, revision=download.pin_dataset(fields["repo"]), **fields)

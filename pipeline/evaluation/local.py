@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,7 +37,7 @@ def describe_folder(path: Path, split: str | None) -> Dataset:
         images=len(photos),
         note="The photos are not in this repo, and whether the model was trained on them is unknown.",
         path=path,
-        stamp=stamp(path, photos),
+        stamp=stamp(path, (photo.id for photo in photos)),
     )
 
 
@@ -81,14 +81,15 @@ def samples_path() -> Path:
     return Path(spec.origin).parent / "data"
 
 
-def sample_photos(path: Path) -> list[Photo]:
-    return [Photo(file.name, int(file.stem.rpartition("_")[2])) for file in sorted(path.glob("imagenet_*.jpg"))]
+def samples(path: Path) -> dict[str, int]:
+    """File name to ImageNet-1k index."""
+    return {file.name: int(file.stem.rpartition("_")[2]) for file in sorted(path.glob("imagenet_*.jpg"))}
 
 
-def stamp(path: Path, photos: Sequence[Photo]) -> str:
+def stamp(path: Path, names: Iterable[str]) -> str:
     """Changes when a photo is added, removed, moved or rewritten, and reads none."""
     digest = hashlib.sha256()
-    for photo in photos:
-        stat = os.stat(f"{path}/{photo.id}")  # noqa: PTH116 (a Path per photo doubles the time)
-        digest.update(ascii((photo.id, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    for name in names:
+        stat = (path / name).stat()
+        digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
     return digest.hexdigest()

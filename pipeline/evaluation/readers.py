@@ -10,6 +10,7 @@ from pipeline.errors import InputError
 from pipeline.evaluation import local
 from pipeline.evaluation.subset import Photo
 from pipeline.hub import download
+from pipeline.models import labels
 from pipeline.records import Dataset
 
 
@@ -28,7 +29,11 @@ class _Files:
     def __init__(self, dataset: Dataset) -> None:
         assert dataset.path
         self._path = dataset.path
-        self.photos = local.sample_photos(self._path) if dataset.kind == "samples" else local.folder_photos(self._path)
+        if dataset.kind == "samples":
+            synsets = list(labels.classes(dataset.label_set))
+            self.photos = [Photo(name, synsets[index]) for name, index in local.samples(self._path).items()]
+        else:
+            self.photos = local.folder_photos(self._path)
 
     def read(self, chosen: Sequence[Photo]) -> Iterator[bytes]:
         return ((self._path / photo.id).read_bytes() for photo in chosen)
@@ -41,22 +46,25 @@ class _Parquet:
         assert dataset.repo and dataset.revision and dataset.files  # noqa: PT018
         folder = download.dataset_files(dataset.repo, dataset.revision, dataset.files)
         self._shards = [str(shard) for shard in sorted(folder.glob(dataset.files))]
-        changed = "The dataset's layout is not the one that hubship knows; give --dataset FOLDER."
+        remedy = f"Delete its download ({folder.parents[1]}) and run again, or give --dataset FOLDER."
         if not self._shards:
-            raise InputError(f"{dataset.repo} has no files named {dataset.files}.", changed)
+            raise InputError(f"{dataset.repo} has no files named {dataset.files}.", remedy)
+        try:
+            rows = self._column("label")
+            indices = [index for batch in rows.iter(batch_size=10_000) for index in batch["label"]]
+        except (ValueError, KeyError) as error:
+            raise InputError(f"The labels of {dataset.name} cannot be read: {str(error)[:200]}", remedy) from error
 
-        rows = self._column("label")
-        labels: list[Any] = [label for batch in rows.iter(batch_size=10_000) for label in batch["label"]]
-        if any(label is None or label < 0 for label in labels):
-            raise InputError(f"{dataset.name} has photos without a label.", changed)
-        if not dataset.label_set:
-            # The shards need not carry the class names, but the card does.
+        if dataset.label_set:
+            synsets = list(labels.classes(dataset.label_set))
+        else:  # the shards need not carry the class names, but the card does
             info = DatasetInfosDict.from_directory(str(folder)).get("default")
-            names = getattr(((info and info.features) or rows.features)["label"], "names", None)
-            if not names or not all(map(local.SYNSET.fullmatch, names)):
-                raise InputError(f"The classes of {dataset.name} are not named by synset.", changed)
-            labels = [names[label] for label in labels]
-        self.photos = [Photo(f"{dataset.split}/{row}", label) for row, label in enumerate(labels)]
+            synsets = getattr(((info and info.features) or rows.features)["label"], "names", [])
+        if not synsets or not all(map(local.SYNSET.fullmatch, synsets)):
+            raise InputError(f"The classes of {dataset.name} are not named by synset.", remedy)
+        if not indices or not all(index in range(len(synsets)) for index in indices):
+            raise InputError(f"{dataset.name} has photos without a label, or none at all.", remedy)
+        self.photos = [Photo(f"{dataset.split}/{row}", synsets[index]) for row, index in enumerate(indices)]
 
     def _column(self, name: str) -> Any:
         return datasets.IterableDataset.from_parquet(self._shards, columns=[name], batch_size=100)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 class Photo(NamedTuple):
     id: str  # unique in its dataset, and safe to publish
-    label: str | int  # a synset, or an index into the dataset's label set
+    synset: str
 
 
 def balanced(photos: Sequence[Photo], size: int, seed: int) -> list[Photo]:
@@ -18,15 +18,15 @@ def balanced(photos: Sequence[Photo], size: int, seed: int) -> list[Photo]:
     and a larger subset contains a smaller one.
     """
 
-    def rank(value: object) -> bytes:
+    def rank(value: str) -> bytes:
         return hashlib.sha256(f"{seed}:{value}".encode(errors="surrogateescape")).digest()
 
-    class_rank = {label: rank(label) for label in {photo.label for photo in photos}}
-    dealt: Counter[str | int] = Counter()
+    class_rank = {synset: rank(synset) for synset in {photo.synset for photo in photos}}
+    dealt: Counter[str] = Counter()
     turn = {}
     for photo in sorted(photos, key=lambda photo: rank(photo.id)):
-        turn[photo] = (dealt[photo.label], class_rank[photo.label])
-        dealt[photo.label] += 1
+        turn[photo] = (dealt[photo.synset], class_rank[photo.synset])
+        dealt[photo.synset] += 1
     chosen = set(sorted(photos, key=turn.__getitem__)[:size])
     return [photo for photo in photos if photo in chosen]
 

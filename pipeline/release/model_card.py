@@ -32,7 +32,7 @@ def render(
         library_name="transformers",
         pipeline_tag="image-classification",
         base_model=source.repo,
-        datasets=[_LABEL_SET_REPOS[model.label_set]] if model.label_set in _LABEL_SET_REPOS else None,
+        datasets=[_LABEL_SET_REPOS[source.label_set]] if source.label_set in _LABEL_SET_REPOS else None,
         tags=["vision", model.family, "hubship"],
         metrics=["accuracy"] if results else None,
         model_name=source.name if results else None,

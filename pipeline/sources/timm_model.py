@@ -30,13 +30,14 @@ def resolve(typed: str) -> TimmTag:
         model = skeleton(name)
         families.of(model)
         processor.preprocessing(model.pretrained_cfg)
-        label_set(model)
+        label_set = infer_imagenet_subset(model)  # timm's own rule for the models in its registry
+        require(label_set is not None, f"timm knows no ImageNet label set with {model.num_classes} classes")
     except NotRepresentableError as error:
         raise InputError(
             f"{name} cannot be released as a Transformers model: {error}.",
             "Choose a swin_tiny, swin_small, swin_base or swin_large tag.",
         ) from error
-    return TimmTag(name=name, repo=cfg.hf_hub_id, license=cfg.license)
+    return TimmTag(name=name, repo=cfg.hf_hub_id, license=cfg.license, label_set=label_set)
 
 
 def _unknown(typed: str, name: str, tags: list[str], bare: list[str]) -> InputError:
@@ -67,13 +68,6 @@ def load(name: str, weights: Path) -> Any:
             f"The source's weights do not load into {name}: {str(error)[:600]}",
             "Check --revision, and that HF_ENDPOINT serves timm's files.",
         ) from error
-
-
-def label_set(model: Any) -> str:
-    """Which classes a registered model's head stands for, by timm's own rule."""
-    found: str = infer_imagenet_subset(model)
-    require(found is not None, f"timm knows no ImageNet label set with {model.num_classes} classes")
-    return found
 
 
 def tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:

@@ -18,8 +18,7 @@ def run(work: Path, source: Source) -> Configured:
     model = timm_model.skeleton(source.name)
     family = families.of(model)
     architecture = family.config(model)
-    label_set = timm_model.label_set(model)
-    names = labels.display_names(label_set)
+    names = labels.display_names(source.label_set)
     preprocessing = processor.preprocessing(model.pretrained_cfg)
 
     transformers.AutoConfig.for_model(
@@ -38,7 +37,6 @@ def run(work: Path, source: Source) -> Configured:
         processor=File.at(work / PROCESSOR),
         architecture=architecture,
         preprocessing=preprocessing,
-        label_set=label_set,
         classes=len(names),
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         multiply_adds=_multiply_adds(model),

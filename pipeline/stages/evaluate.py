@@ -1,26 +1,23 @@
 """Score the converted files on a seeded, class-balanced subset."""
 
 import csv
-from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.errors import InputError
-from pipeline.evaluation import inference, metric, readers, subset
+from pipeline.evaluation import inference, metric, readers, screening, subset
 from pipeline.models import devices, labels
 from pipeline.progress import counting
-from pipeline.records import PREDICTIONS, Configured, Converted, Dataset, Evaluated, File, Sample, Score
+from pipeline.records import PREDICTIONS, Converted, Evaluated, File, Sample, Score, Source
 
 _NO_CLASS = -1  # equals no prediction, so the photo counts as wrong
 
 
-def run(work: Path, configure: Configured, convert: Converted, sample: Sample, device: str) -> Evaluated:
+def run(work: Path, source: Source, convert: Converted, sample: Sample, device: str) -> Evaluated:
     dataset = sample.dataset
     reader = readers.open_dataset(dataset)
     photos = subset.balanced(reader.photos, sample.size, sample.seed)
-    synsets = _synsets(dataset, photos)
-    outputs = list(labels.classes(configure.label_set))
-    index_of = {synset: index for index, synset in enumerate(outputs)}
-    missing = _missing_classes(dataset, set(synsets) - set(outputs), configure.label_set)
+    synsets = [photo.synset for photo in photos]
+    index_of = {synset: index for index, synset in enumerate(labels.classes(source.label_set))}
+    missing = screening.missing_classes(dataset, photos, source.label_set)
 
     where = devices.choose(device)
     encoded = zip((photo.id for photo in photos), reader.read(photos), strict=True)
@@ -38,9 +35,9 @@ def run(work: Path, configure: Configured, convert: Converted, sample: Sample, d
     with (work / PREDICTIONS).open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
         table = csv.writer(stream, lineterminator="\n")
         table.writerow(["photo", "sha256", "synset", "label", "top1", "top2", "top3", "top4", "top5", "probability"])
-        for photo, synset, answer in zip(photos, synsets, answers, strict=True):
+        for (name, synset), answer in zip(photos, answers, strict=True):
             table.writerow(
-                [photo.id, answer.sha256, synset, index_of.get(synset), *answer.top5, f"{answer.probability:.4f}"]
+                [name, answer.sha256, synset, index_of.get(synset), *answer.top5, f"{answer.probability:.4f}"]
             )
 
     score = Score(
@@ -64,20 +61,3 @@ def run(work: Path, configure: Configured, convert: Converted, sample: Sample, d
         precision="fp32",
     )
     return Evaluated(score=score, predictions=File.at(work / PREDICTIONS))
-
-
-def _synsets(dataset: Dataset, photos: Sequence[subset.Photo]) -> list[str]:
-    order = list(labels.classes(dataset.label_set)) if dataset.label_set else []
-    return [order[photo.label] if isinstance(photo.label, int) else photo.label for photo in photos]
-
-
-def _missing_classes(dataset: Dataset, synsets: set[str], label_set: str) -> dict[str, str]:
-    """A larger head may lack an ImageNet-1k class. Any other unknown class means that these are the wrong photos."""
-    imagenet = labels.classes("imagenet-1k")
-    if unknown := sorted(synsets - imagenet.keys()):
-        raise InputError(
-            f"{len(unknown)} of the classes in {dataset.name} are not in the model's label set, {label_set}: "
-            f"{', '.join(unknown[:5])}.",
-            "Correct or remove these folders.",
-        )
-    return {synset: imagenet[synset] for synset in sorted(synsets)}

@@ -1,6 +1,7 @@
 """Download the source's weights and read its licence, both at the pinned commit."""
 
 from pathlib import Path
+from urllib.parse import urljoin
 
 import yaml
 from huggingface_hub import metadata_load
@@ -21,7 +22,10 @@ def _license(source: Source) -> License:
     try:
         stated = (metadata_load(card) if card else None) or {}
         if stated.get("license"):
-            return License(id=stated["license"], name=stated.get("license_name"), link=stated.get("license_link"))
+            # A link such as LICENSE means a file of the source, which the release does not hold.
+            files = f"https://huggingface.co/{source.repo}/blob/{source.revision}/"
+            link = urljoin(files, str(stated["license_link"])) if stated.get("license_link") else None
+            return License(id=stated["license"], name=stated.get("license_name"), link=link)
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(
             f"The licence in the card of {source.repo} cannot be read.", "Give a --revision with a valid card."

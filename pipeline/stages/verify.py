@@ -12,7 +12,7 @@ from pipeline.sources import timm_model
 
 def run(work: Path, source: Source, fetch: Fetched, convert: Converted, device: str) -> Verified:
     model = timm_model.load(source.name, fetch.weights.path)
-    subject = Subject(model, families.of(model), timm_model.label_set(model), convert.folder, devices.choose(device))
+    subject = Subject(model, families.of(model), source.label_set, convert.folder, devices.choose(device))
     verified = checks.run(subject)
     if not all(check.ok for check in verified.checks):
         raise VerificationError(verified)

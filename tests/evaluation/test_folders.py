@@ -120,3 +120,4 @@ def test_a_bad_folder_is_refused_with_the_cause(files, cause, cli, tmp_path):
     assert (run.status, run.json["ok"]) == (2, False)
     assert cause in run.stderr
     assert not (tmp_path / "releases").exists()
+    assert ("fetch" in run.stderr) == (cause == "truncated")  # all else shows before any download

@@ -144,3 +144,11 @@ def test_no_plausible_wrong_number(layout, args, cause, cli, hub, labelled):
     run = cli(micro.NAME, *args)
     assert run.status == 2
     assert cause in run.stderr
+
+
+@pytest.mark.parametrize("content", [b"<html>", shard([photos.encoded(0)], [1000], None)], ids=["damaged", "label"])
+def test_a_bad_shard_is_refused(content, cli, token, imagenet):
+    imagenet.commit(imagenet.files | {"data/validation-00001-of-00002.parquet": content})
+    run = cli(micro.NAME, "--dry-run")
+    assert run.status == 2
+    assert "ImageNet-1k validation" in run.json["error"]["cause"]

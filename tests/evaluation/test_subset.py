@@ -7,7 +7,7 @@ from pipeline.evaluation.subset import Photo, balanced, fingerprint
 
 
 def sorted_by_class(sizes):
-    return [Photo(f"{label}/{n}", label) for label, size in enumerate(sizes) for n in range(size)]
+    return [Photo(f"{label}/{n}", f"n{label}") for label, size in enumerate(sizes) for n in range(size)]
 
 
 datasets = st.lists(st.integers(1, 9), min_size=1, max_size=9).map(sorted_by_class)
@@ -17,7 +17,7 @@ datasets = st.lists(st.integers(1, 9), min_size=1, max_size=9).map(sorted_by_cla
 def test_no_class_with_photos_left_is_two_behind(photos, size, seed):
     chosen = balanced(photos, size, seed)
     assert len(set(chosen)) == min(size, len(photos))
-    taken, there = Counter(photo.label for photo in chosen), Counter(photo.label for photo in photos)
+    taken, there = Counter(photo.synset for photo in chosen), Counter(photo.synset for photo in photos)
     assert all(taken[label] == there[label] or taken[label] >= max(taken.values()) - 1 for label in there)
 
 

@@ -33,7 +33,7 @@ def test_timm_has_sixteen_such_tags():
 
 @pytest.mark.parametrize("tag", TAGS)
 def test_config_processor_and_labels(tag, tmp_path):
-    configure.run(tmp_path, Source(name=tag, repo=f"timm/{tag}", license="mit", revision="0" * 40))
+    configure.run(tmp_path, Source(**dict(timm_model.resolve(tag)), revision="0" * 40))
     config = json.loads((tmp_path / "config.json").read_text())
     processor = json.loads((tmp_path / "preprocessor_config.json").read_text())
 

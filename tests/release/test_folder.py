@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.records import File
+from pipeline import recipe
+from pipeline.records import RELEASE_FILES, File, listed_hashes
 from pipeline.release import folder
 from tests.support import micro
 from tests.support.loopback import sha256
@@ -108,3 +109,13 @@ def test_a_file_changed_since_its_verification_is_not_released(tmp_path):
     with pytest.raises(pipeline.CheckError, match="changed after it was verified"):
         folder.write(tmp_path / "out" / "release", {"weights": verified})
     assert visible(tmp_path / "out") == []
+
+
+def test_a_folder_in_format_1_is_still_recognised(cli):
+    stored = Path(__file__).with_name("release-v1.json")  # as first released; never regenerate it
+    RELEASE.mkdir(parents=True)
+    shutil.copyfile(stored, RELEASE / "release.json")
+    assert listed_hashes(stored.read_bytes()).keys() == set(RELEASE_FILES)
+    Path("stored.yaml").write_text(json.dumps(json.loads(stored.read_bytes())["recipe"]))
+    assert recipe.load([Path("stored.yaml")], {}).evaluate.dataset == "samples"
+    assert cli(*QUICK).status == 0

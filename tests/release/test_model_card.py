@@ -84,13 +84,21 @@ def test_the_cards_command_reproduces_the_release(cli, photo_folder, tmp_path):
             b"---\nlicense: other\nlicense_name: x\nlicense_link: https://x.example\n---\n",
             ("other", "x", "https://x.example"),
         ),
+        (
+            b"---\nlicense: other\nlicense_name: x\nlicense_link: LICENSE\n---\n",
+            ("other", "x", f"https://huggingface.co/timm/{micro.NAME}/blob/<commit>/LICENSE"),
+        ),
         (b"No metadata here.", ("mit", None, None)),  # from timm's registry
     ],
 )
 def test_the_licence_is_the_sources(source_card, expected, cli, hub, micro_model):
-    micro.serve(hub, micro.NAME, micro_model, source_card)
+    commit = micro.serve(hub, micro.NAME, micro_model, source_card).head
     data = card_of(cli(micro.NAME, "--skip", "evaluate")).data
-    assert (data.license, data.license_name, data.license_link) == expected
+    assert (
+        data.license,
+        data.license_name,
+        data.license_link and data.license_link.replace(commit, "<commit>"),
+    ) == expected
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows allows no such name")
