@@ -4,10 +4,22 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pipeline.api import CheckError, HubshipError, InputError, Result, ServiceError, run, run_all
+    from pipeline.api import (
+        CheckError,
+        Evaluation,
+        HubshipError,
+        InputError,
+        Result,
+        ServiceError,
+        evaluate,
+        run,
+        run_all,
+    )
 
 __version__ = "0.1.0"
-__all__ = ["CheckError", "HubshipError", "InputError", "Result", "ServiceError", "run", "run_all"]
+__all__ = [
+    "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError", "evaluate", "run", "run_all",
+]  # fmt: skip
 
 
 def __getattr__(name: str) -> Any:

@@ -1,8 +1,10 @@
 """Expected failures. Each has a cause, a remedy and an exit status."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import ClassVar
 
-from pipeline.records import Failure, Result, Verified
+from pipeline.records import Evaluation, Failure, Result, Verified
 
 
 class HubshipError(Exception):
@@ -12,7 +14,7 @@ class HubshipError(Exception):
         super().__init__(cause, remedy)
         self.cause = cause
         self.remedy = remedy
-        self.result: Result | None = None  # how far the run got; set by the runner
+        self.result: Result | Evaluation | None = None  # how far the run got; set by the runner
 
     def __str__(self) -> str:
         return f"{self.cause}\n{self.remedy}"
@@ -36,6 +38,9 @@ class VerificationError(CheckError):
         )
         self.verified = verified
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.verified,), self.__dict__
+
 
 class InputError(HubshipError):
     """Bad input or usage."""
@@ -47,3 +52,18 @@ class ServiceError(HubshipError):
     """An outside service refused or is unreachable."""
 
     status = 3
+
+
+class UnknownRepoError(ServiceError):
+    """The Hub shows no such repo. Where the user typed its name, that is bad input."""
+
+
+@contextmanager
+def reporting_file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(
+            f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.",
+            "Check the path, its permissions and the free space. --out and PIPELINE_CACHE move what is written.",
+        ) from error

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import InputError
-from pipeline.evaluation import catalog
 from pipeline.hub import client, download, upload
+from pipeline.photos import catalog, selection
 from pipeline.progress import log
 from pipeline.recipe import Recipe
-from pipeline.records import Destination, Output, Record, Sample, Source, TimmTag
+from pipeline.records import Dataset, Destination, Output, Record, Sample, Source, TimmTag
 from pipeline.release import folder
 from pipeline.workdir import Cache
 
@@ -32,13 +32,11 @@ def plan(name: str, recipe: Recipe, cache: Cache, skipped: dict[str, str]) -> Pl
             "Set HF_TOKEN or run `hf auth login`, or build locally with --dry-run.",
         )
 
-    sample = None if "evaluate" in skipped else _sample(recipe)
-    if sample and pushing:
-        recipe.evaluate.require_claim(sample.size, sample.dataset.name)
+    dataset = None if "evaluate" in skipped else catalog.locate(recipe.evaluate, cache)
+    if dataset and pushing and (at_most := _at_most(dataset, recipe)):
+        recipe.evaluate.require_claim(at_most, dataset.name)
 
     tag = cache.step("resolve", [name, recipe.device], TimmTag, lambda work: _resolve(name, recipe.device))
-    if sample and sample.dataset.path:
-        cache.step("photos", [sample, tag.label_set], Record, lambda work: _screen(sample, tag.label_set))
     path = Path(recipe.out).expanduser().absolute() / tag.name
     if "card" not in skipped:
         folder.require_writable(path)
@@ -55,6 +53,12 @@ def plan(name: str, recipe: Recipe, cache: Cache, skipped: dict[str, str]) -> Pl
     if destination:
         upload.require_write(destination, account)
         log.info("destination: %s", repo)
+
+    sample = choose_photos(dataset, recipe, cache) if dataset else None  # last, since it may download shards
+    if sample:
+        if pushing:
+            recipe.evaluate.require_claim(sample.size, sample.dataset.name)
+        cache.step("screen", [sample, tag.label_set], Record, lambda work: _screen(sample, tag.label_set))
     return Plan(source, sample, Output(folder=path, repo=repo), destination, skipped)
 
 
@@ -67,12 +71,17 @@ def _skipped_by(recipe: Recipe) -> dict[str, str]:
     return skipped
 
 
-def _sample(recipe: Recipe) -> Sample:
-    settings = recipe.evaluate
-    dataset = catalog.locate(settings.dataset, settings.split)
-    size = dataset.images if settings.limit == "all" else min(settings.limit, dataset.images)
-    log.info("dataset: %s, %d of %d photos", dataset.name, size, dataset.images)
-    return Sample(dataset=dataset, size=size, seed=settings.seed)
+def _at_most(dataset: Dataset, recipe: Recipe) -> int | None:
+    return min((size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)), default=None)
+
+
+def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache) -> Sample:
+    limit, seed = recipe.evaluate.limit, recipe.evaluate.seed
+    sample = cache.step(
+        "photos", [dataset, limit, seed], Sample, lambda work: selection.select(work, dataset, limit, seed)
+    )
+    log.info("dataset: %d photos of %s", sample.size, dataset.name)
+    return sample
 
 
 # These two need torch, so they are cached like a stage, and import it only when they run.
@@ -88,7 +97,12 @@ def _resolve(name: str, device: str) -> TimmTag:
 
 
 def _screen(sample: Sample, label_set: str) -> Record:
-    from pipeline.evaluation import screening
+    """What can be known of the photos without decoding them."""
+    from pipeline.evaluation import classes, decoding
+    from pipeline.models import labels
 
-    screening.check_folder(sample, label_set)
+    classes.match(sample, labels.display_names(label_set), label_set)
+    if sample.dataset.kind == "folder" and sample.dataset.path:
+        for photo in selection.photos_of(sample):
+            decoding.check_header(photo.id, sample.dataset.path / photo.file)
     return Record()

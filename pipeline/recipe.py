@@ -12,7 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, Validati
 
 from pipeline import resources
 from pipeline.errors import CheckError, InputError
-from pipeline.records import Record
+from pipeline.records import LABEL_SETS, Record
 
 MAX_BYTES = 64 * 1024
 SUFFIXES = (".yaml", ".yml")
@@ -54,6 +54,19 @@ def _text(value: str) -> str:
     return value
 
 
+def _percent(value: float) -> float:
+    if not 1 < value <= 100:  # 0.81 would be a gate that nothing fails
+        raise ValueError("must be in percent, above 1 and up to 100")
+    return value
+
+
+def _label_set(value: str) -> str:
+    if value.lower() not in LABEL_SETS:
+        raise ValueError(f"must be one of {', '.join(LABEL_SETS)}")
+    return value.lower()
+
+
+LabelSet = Annotated[str, AfterValidator(_label_set)]
 Text = Annotated[str, AfterValidator(_text)]
 Whole = Annotated[StrictInt, BeforeValidator(_unquoted)]  # strict, or `true` would be 1
 
@@ -70,10 +83,12 @@ class Evaluate(Record):
     skip: bool
     dataset: Text
     split: Text | None
+    dataset_labels: LabelSet | None
     limit: Annotated[int | Literal["all"], BeforeValidator(_limit)]
     seed: Whole
     precision: Annotated[Literal["auto", "fp32"], BeforeValidator(_lower)]
     min_images: Annotated[Whole, Field(ge=1)]
+    expect_top1: Annotated[float, AfterValidator(_percent)] | None
 
     def is_smoke_test(self, images: int) -> bool:
         return images < self.min_images

@@ -12,8 +12,18 @@ WEIGHTS = "model.safetensors"
 PROCESSOR = "preprocessor_config.json"
 CARD = "README.md"
 PREDICTIONS = "predictions.csv"
+PLOT = "accuracy.png"
 MANIFEST = "release.json"
-RELEASE_FILES = (CONFIG, WEIGHTS, PROCESSOR, CARD, PREDICTIONS, MANIFEST)
+RELEASE_FILES = (CONFIG, WEIGHTS, PROCESSOR, CARD, PREDICTIONS, PLOT, MANIFEST)
+
+LABEL_SETS = (
+    "imagenet-1k",
+    "imagenet-12k",
+    "imagenet-21k-goog",
+    "imagenet-21k-miil",
+    "imagenet-22k",
+    "imagenet-22k-ms",
+)
 
 
 def sha256_of(path: Path) -> str:
@@ -77,28 +87,36 @@ class Source(TimmTag):
 
 
 class Dataset(Record):
-    """Labelled photos that are known to be reachable."""
+    """Labelled photos that are known to be reachable, in `path` or in `repo`."""
 
-    kind: Literal["hub", "folder", "samples"]
+    kind: Literal["folder", "parquet", "webdataset", "samples"]
     name: str  # what a score on these photos is called
     option: str  # the `--dataset` value that selects them, without a local path
-    images: int
+    files: tuple[str, ...]
     split: str | None = None
     note: str | None = None
-    label_set: str | None = None  # whose indices the labels are; None where classes are named by synset
+    images: int | None = None  # this and `classes`: as far as known without reading the files
+    classes: int | None = None
+    label_set: str | None = None  # whose indices the labels are, where that is known
+    class_names: tuple[str, ...] = ()  # by index, from the dataset's card
+    imagenet_val: bool = False
     repo: str | None = None
-    files: str | None = None
+    revision: str | None = None
     path: Path | None = None
-    revision: str | None = None  # a Hub commit
-    stamp: str | None = None  # changes whenever a local photo does
+    stamp: str | None = None  # changes whenever a local file does
 
 
 class Sample(Record):
-    """Which of a dataset's photos to score."""
+    """The photos to score."""
 
     dataset: Dataset
     size: int
     seed: int
+    available: int | None  # None where not all shards were read, and the dataset states no size
+    class_names: tuple[str, ...]  # by index; empty where labels are names, or bare indices
+    labels: tuple[int | str, ...]  # all that were seen, also outside the subset
+    imagenet_val: bool
+    photos: File
 
 
 class Output(Record):
@@ -135,11 +153,13 @@ class Configured(Record):
     multiply_adds: int
 
 
-class Converted(Record):
-    """A folder that `from_pretrained` can load."""
+class Model(Record):
+    """A model on disk: a folder in Transformers' or timm's format, or weights for a name in timm's registry."""
 
     folder: Path
     files: dict[str, File]
+    label_set: str | None = None  # where it is known from outside the folder
+    timm_name: str | None = None
 
 
 class Check(Record):
@@ -155,14 +175,33 @@ class Verified(Record):
     checks: tuple[Check, ...]
 
 
+class Rechecks(Record):
+    """How answers in half precision were made fp32's."""
+
+    margin: float  # every call closer than this, in logits, was rerun in fp32
+    rerun: int
+    audited: int  # further photos, drawn from the rest
+    changed: int  # answers that fp32 corrected
+    fell_back: bool  # whether every photo was rerun in the end
+
+
+class WeakClass(Record):
+    name: str
+    images: int
+    top1_correct: int
+    top1_interval: tuple[float, float]
+    mistaken_for: str  # the most frequent wrong answer
+
+
 class Score(Record):
-    """An accuracy, in percent, and the photos that it was measured on."""
+    """An accuracy, in percent, the photos that it was measured on, and how."""
 
     dataset: str
     dataset_repo: str | None
     dataset_revision: str | None
     split: str | None
-    available: int
+    imagenet_val: bool
+    available: int | None
     images: int
     classes: int
     seed: int
@@ -173,9 +212,23 @@ class Score(Record):
     top5: float
     top1_interval: tuple[float, float]
     top5_interval: tuple[float, float]
+    worst_classes: tuple[WeakClass, ...]
+    model_classes: int
+    matched_by: Literal["synset", "name"]
     missing_classes: dict[str, str]  # synset to name, for photos that no output of the model stands for
     device: str
     precision: str
+    forward: str  # see `inference.engines`
+    pixels: Literal["direct", "processor"]
+    rechecks: Rechecks | None
+
+
+class Gate(Record):
+    """A score against the known one."""
+
+    expected: float
+    ok: bool | None  # None where the photos are not ImageNet-val's
+    detail: str
 
 
 class Evaluated(Record):
@@ -204,6 +257,24 @@ class Failure(Record):
     remedy: str
 
 
+class Evaluation(Score):
+    """What `evaluate` found."""
+
+    ok: bool
+    model: str
+    revision: str | None
+    gate: Gate | None
+    error: Failure | None = None
+
+
+class Unscored(Record):
+    """What the command prints where `evaluate` found no score."""
+
+    ok: bool = False
+    model: str
+    error: Failure
+
+
 class Result(Record):
     """What a run did. A field is None where its stage did not run."""
 
@@ -215,6 +286,7 @@ class Result(Record):
     verify: Verified | None = None
     evaluate: Score | None = None
     smoke_test: bool = False
+    gate: Gate | None = None
     publish: Published | None = None
     skipped: dict[str, str] = {}  # stage to reason
     error: Failure | None = None

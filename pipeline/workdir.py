@@ -21,7 +21,7 @@ from pipeline.records import File, Record
 R = TypeVar("R", bound=Record)
 
 _LIBRARIES = (
-    "hubship", "datasets", "evaluate", "huggingface_hub", "numpy", "pillow",
+    "hubship", "datasets", "evaluate", "huggingface_hub", "matplotlib", "numpy", "pillow",
     "safetensors", "timm", "torch", "torchvision", "transformers",
 )  # fmt: skip
 
@@ -50,6 +50,8 @@ def _identity(value: object) -> object:
     """What a value means for a key: a file is its content, wherever it lies."""
     if isinstance(value, File):
         return value.sha256
+    if isinstance(value, Cache):
+        return None
     return dict(value) if isinstance(value, Record) else str(value)
 
 
@@ -67,10 +69,14 @@ class Cache:
         self.root = Path(os.environ.get("PIPELINE_CACHE") or default).expanduser().resolve()
         self.refresh = refresh
 
+    @staticmethod
+    def key(inputs: object) -> str:
+        text = json.dumps([inputs, versions(), _code_hash(), _gpu_hint()], default=_identity, sort_keys=True)
+        return hashlib.sha256(text.encode()).hexdigest()[:32]
+
     def step(self, name: str, inputs: object, returns: type[R], build: Callable[[Path], R]) -> R:
         """Return the record that `build(empty_folder)` gives, or gave before for the same inputs."""
-        key = json.dumps([inputs, versions(), _code_hash(), _gpu_hint()], default=_identity, sort_keys=True)
-        entry = self.root / name / hashlib.sha256(key.encode()).hexdigest()[:32]
+        entry = self.root / name / self.key(inputs)
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
             if not self.refresh and (record := _stored(entry, returns)):

@@ -12,8 +12,8 @@ from safetensors.torch import load_file, save
 import pipeline
 from pipeline import checks
 from pipeline.checks.subject import Subject
-from pipeline.evaluation import local
 from pipeline.families import rules, swin
+from pipeline.photos import local
 from pipeline.sources import timm_model
 from tests.support import outside, photos
 from tests.support.faults import FAULTS

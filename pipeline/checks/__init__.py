@@ -1,7 +1,5 @@
 """The checks that prove a converted folder equal to its source. Each loads the folder for itself."""
 
-import torch
-
 from pipeline.checks import consumer, features, labels, pixels, weights
 from pipeline.checks.subject import Finding, Subject
 from pipeline.models import devices
@@ -23,9 +21,9 @@ def run(subject: Subject) -> Verified:
         for name, check in CHECKS.items():
             try:
                 finding = check(subject)
-            except (MemoryError, torch.OutOfMemoryError):
-                raise
             except Exception as error:  # a folder that crashes here would crash its consumers
+                if devices.is_out_of_memory(error):
+                    raise
                 finding = Finding(False, f"the files do not work: {type(error).__name__}: {str(error)[:300]}")
             log.info("  %s: %s", name, "ok" if finding.ok else "FAILED")
             results[name] = Check(name=name, **finding._asdict())

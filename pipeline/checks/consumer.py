@@ -2,9 +2,8 @@
 
 import torch
 
-from pipeline.checks import images
 from pipeline.checks.subject import Finding, Subject
-from pipeline.models import labels, pretrained
+from pipeline.models import labels, pretrained, probes
 
 TOLERANCE = 1e-3  # relative, so that unlikely classes count as much as likely ones
 
@@ -16,7 +15,7 @@ def check(subject: Subject) -> Finding:
         origin = (edge - crop) // 2  # Transformers' rounding, which the processor check accounts for
         transform.transforms[1] = lambda image: image.crop((origin, origin, origin + crop, origin + crop))
     # Already at the resized size, since the default back end resizes a few levels away from PIL.
-    image = images.probe(edge, edge)
+    image = probes.image(edge, edge)
     wanted = subject.source(transform(image)[None])[0].softmax(0)
 
     names = labels.display_names(subject.label_set)

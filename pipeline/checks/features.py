@@ -11,9 +11,8 @@ from typing import Any
 import torch
 from torch.func import functional_call
 
-from pipeline.checks import images
 from pipeline.checks.subject import Finding, Subject
-from pipeline.models import pretrained
+from pipeline.models import pretrained, probes
 
 FP64_TOLERANCE = 1e-10  # of a stage's largest feature
 FP32_NOISE_FACTOR = 10  # times the source's own rounding error, which is measured
@@ -23,7 +22,7 @@ Features = dict[str, torch.Tensor]
 
 def check(subject: Subject) -> Finding:
     transform = subject.source_transform()
-    pixels = torch.stack([transform(images.probe(*size)) for size in ((500, 375), (333, 500))])
+    pixels = torch.stack([transform(probes.image(*size)) for size in ((500, 375), (333, 500))])
     probes = subject.family.probes(subject.source)
     published = pretrained.model(subject.folder, torch.device("cpu"))
 

@@ -7,12 +7,11 @@ import torch
 from PIL import Image
 from torchvision.transforms import CenterCrop, Compose
 
-from pipeline.checks import images
 from pipeline.checks.subject import Finding, Subject, some
-from pipeline.models import pretrained
+from pipeline.models import pretrained, probes
 from pipeline.records import PROCESSOR
 
-TOLERANCE = 1e-5  # float rounding; one level of 255 is about 2e-2
+TOLERANCE = probes.PIXEL_TOLERANCE
 
 _FIELDS = {
     "image_processor_type", "do_convert_rgb", "do_resize", "size", "resample", "do_center_crop", "crop_size",
@@ -52,15 +51,10 @@ def check(subject: Subject) -> Finding:
 
 
 def _probes(edge: int) -> Iterator[Image.Image]:
-    # Twice the resized size, so that each axis meets all four remainders of (resized - crop) % 4.
-    for extra in range(4):
-        yield images.probe(2 * (edge + 60 + extra), 2 * edge)
-        yield images.probe(2 * edge, 2 * (edge + 60 + extra))
-    for size in ((edge, edge), (500, 375), (333, 500), (1203, 801), (1000, 90), (37, 400), (48, 32), (3, 3), (1, 1)):
-        yield images.probe(*size)
+    yield from probes.of_many_shapes(edge)
     # Opaque: timm's transform has no notion of transparency.
     for mode in ("L", "1", "P", "LA", "RGBA", "CMYK", "YCbCr"):
-        yield images.probe(400, 300).convert(mode)
+        yield probes.image(400, 300).convert(mode)
 
 
 def _with_floored_crop(transform: Any, image: Image.Image) -> torch.Tensor:

@@ -1,1 +1,1 @@
-"""Finding labelled photos, choosing a subset, and scoring a converted folder on it."""
+"""From chosen photos and a model to a score: pixels, classes, statistics and the gate."""

@@ -1,40 +1,77 @@
-"""From a photo's bytes to an RGB image, or to an error with the photo's name."""
+"""From a photo's bytes to its pixels, or to an error with the photo's name. Workers import this, so it stays light."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
+from typing import NamedTuple
 
-import datasets
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from pipeline.errors import InputError
 
 MAX_ASPECT_RATIO = 200  # resizing by the shortest edge takes memory in proportion
 
-# Turns a photo upright and drops its alpha, as `pipeline()` does.
-_DECODER = datasets.Image(mode="RGB")
+
+class Geometry(NamedTuple):
+    """A resize and a central crop. Sizes are (height, width)."""
+
+    resize: int | tuple[int, int]  # one number is the shortest edge
+    crop: tuple[int, int]
+    resample: int
+    half_to_even: bool  # how the crop's origin is rounded: timm's way, or down as in Transformers
+
+    @property
+    def nbytes(self) -> int:
+        return 3 * self.crop[0] * self.crop[1]
+
+    def apply(self, image: Image.Image) -> bytes:
+        """RGB bytes, row by row."""
+        if isinstance(self.resize, int):
+            height, width = (int(self.resize * side / min(image.size)) for side in (image.height, image.width))
+        else:
+            height, width = self.resize
+        spare = (height - self.crop[0], width - self.crop[1])
+        top, left = (round(pixels / 2) if self.half_to_even else pixels // 2 for pixels in spare)
+        box = (left, top, left + self.crop[1], top + self.crop[0])
+        return image.resize((width, height), self.resample).crop(box).tobytes()
 
 
-def check_header(name: str, photo: Path | BytesIO) -> None:
+def check_header(name: str, photo: Path) -> None:
+    with _opened(name, photo):
+        pass
+
+
+def content(name: str, photo: Path | bytes) -> bytes:
+    with _reading(name):
+        return photo if isinstance(photo, bytes) else photo.read_bytes()
+
+
+def decode(name: str, encoded: bytes) -> Image.Image:
+    """Upright and without alpha, as `pipeline()` reads a photo."""
+    with _opened(name, BytesIO(encoded)) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        image.info.pop("transparency", None)  # or Pillow warns that it is dropped
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@contextmanager
+def _opened(name: str, photo: Path | BytesIO) -> Iterator[Image.Image]:
     with _reading(name), Image.open(photo) as image:
         if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
             raise ValueError(f"it is over {MAX_ASPECT_RATIO} times as long as it is wide")
-
-
-def decode(name: str, content: bytes) -> Image.Image:
-    check_header(name, BytesIO(content))
-    with _reading(name):
-        image: Image.Image = _DECODER.decode_example({"path": None, "bytes": content})
-    return image
+        yield image
 
 
 @contextmanager
 def _reading(name: str) -> Iterator[None]:
     try:
         yield
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many types on damaged data
         reason = "it is in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
             f"Cannot read the photo {name}: {reason}.", "Replace or remove it; no photo is skipped."
-        ) from error
+        ) from None

@@ -1,22 +1,24 @@
 """The Hub client, its token, and its failures in plain words."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from huggingface_hub import HfApi, get_session, get_token
+from huggingface_hub import HfApi, constants, get_session, get_token
 from huggingface_hub.errors import (
     GatedRepoError,
     HfHubHTTPError,
     LocalEntryNotFoundError,
     OfflineModeIsEnabled,
     OIDCError,
+    RepositoryNotFoundError,
     RevisionNotFoundError,
     RevisionResolutionError,
 )
 from huggingface_hub.utils import httpx
 
-from pipeline.errors import HubshipError, InputError, ServiceError
+from pipeline.errors import HubshipError, InputError, ServiceError, UnknownRepoError
 
 TIMEOUTS = {"connect": 15.0, "read": 120.0, "write": 120.0, "pool": 120.0}
 
@@ -75,7 +77,8 @@ def _explain(action: str, error: BaseException) -> HubshipError:
 
     status = error.response.status_code
     if isinstance(error, GatedRepoError):
-        remedy = "It is gated: ask for access on its page on the Hub, and set HF_TOKEN."
+        page = re.sub(r"/api(/models)?(?=/)|/(resolve|tree|revision|auth-check)\b.*", "", error.response.url.path)
+        remedy = f"It is gated: ask for access at {constants.ENDPOINT}{page}, and set HF_TOKEN."
     elif status in (401, 403, 404):
         remedy = "Check that HF_TOKEN is valid and has this right, and that no proxy or mirror blocks the repo."
     elif status == 412:
@@ -84,7 +87,10 @@ def _explain(action: str, error: BaseException) -> HubshipError:
         remedy = "Run the command again later; finished stages are cached."
     said = f": {_brief(error.server_message)}" if error.server_message else ""
     verb = "refused" if status < 500 else "failed"
-    return ServiceError(f"Cannot {action}: the Hub {verb} (HTTP {status}{said}).", remedy)
+    unknown = isinstance(error, RepositoryNotFoundError) and not isinstance(error, GatedRepoError)
+    return (UnknownRepoError if unknown else ServiceError)(
+        f"Cannot {action}: the Hub {verb} (HTTP {status}{said}).", remedy
+    )
 
 
 def _brief(message: object) -> str:

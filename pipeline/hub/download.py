@@ -2,13 +2,15 @@
 
 import hashlib
 import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import constants, get_session, hf_hub_url
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError
-from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validate_repo_id
 
 from pipeline.errors import ServiceError
 from pipeline.hub import client
@@ -21,12 +23,26 @@ def pin(repo: str, revision: str | None) -> str:
         return client.api().resolve_revision(repo, revision=revision).resolved
 
 
-def pin_dataset(repo: str) -> str:
+def pin_dataset(repo: str, revision: str | None) -> str:
     with client.attempting(f"read the dataset {repo}"):
         api = client.api()
         if not constants.is_offline_mode():
             api.auth_check(repo, repo_type="dataset")  # a gated dataset shows its commits to everyone
-        return api.resolve_revision(repo, repo_type="dataset").resolved
+        return api.resolve_revision(repo, repo_type="dataset", revision=revision).resolved
+
+
+def may_be_repo(name: str) -> bool:
+    """Whether `name` reads as NS/NAME, and not as a mistyped local path, which is none of the Hub's business."""
+    try:
+        validate_repo_id(name)
+    except ValueError:
+        return False
+    return "/" in name and not Path(name).parent.is_dir()
+
+
+def listing(repo: str, commit: str, kind: str = "model") -> list[str]:
+    with client.attempting(f"list the files of {repo}"):
+        return client.api().list_repo_files(repo, revision=commit, repo_type=kind)
 
 
 def weights(repo: str, commit: str, name: str) -> File:
@@ -42,10 +58,10 @@ def weights(repo: str, commit: str, name: str) -> File:
     raise ServiceError(f"{name} from {repo} arrived damaged twice.", "Check HF_ENDPOINT and any proxy on the way.")
 
 
-def optional(repo: str, commit: str, name: str) -> Path | None:
+def optional(repo: str, commit: str, name: str, kind: str = "model") -> Path | None:
     with client.attempting(f"download {name} from {repo}"):
         try:
-            return Path(client.api().hf_hub_download(repo, name, revision=commit))
+            return Path(client.api().hf_hub_download(repo, name, revision=commit, repo_type=kind))
         except RemoteEntryNotFoundError:
             return None
         except LocalEntryNotFoundError:
@@ -54,15 +70,16 @@ def optional(repo: str, commit: str, name: str) -> Path | None:
             raise
 
 
-def dataset_files(repo: str, commit: str, pattern: str) -> Path:
-    """A folder with the dataset's card and the files that match; never the other splits."""
-    with client.attempting(f"download the dataset {repo}"):
-        patterns = [pattern, "README.md"]
-        return Path(client.api().snapshot_download(repo, repo_type="dataset", revision=commit, allow_patterns=patterns))
+def dataset_files(repo: str, commit: str, names: Sequence[str]) -> dict[str, Path]:
+    def fetch(name: str) -> Path:
+        return Path(client.api().hf_hub_download(repo, name, revision=commit, repo_type="dataset"))
+
+    with client.attempting(f"download the dataset {repo}"), ThreadPoolExecutor(8) as pool:
+        return dict(zip(names, pool.map(fetch, names), strict=True))
 
 
 def content(repo: str, commit: str, name: str) -> bytes:
-    with _get(repo, commit, name) as response:
+    with stream(repo, commit, name) as response:
         hf_raise_for_status(response)
         return bytes(response.read())
 
@@ -70,12 +87,15 @@ def content(repo: str, commit: str, name: str) -> bytes:
 def sha256(repo: str, commit: str, name: str) -> str:
     """The hash of the bytes that the Hub serves now, past every local cache."""
     digest = hashlib.sha256()
-    with _get(repo, commit, name) as response:
+    with stream(repo, commit, name) as response:
         hf_raise_for_status(response)
         for chunk in response.iter_bytes():
             digest.update(chunk)
     return digest.hexdigest()
 
 
-def _get(repo: str, commit: str, name: str) -> AbstractContextManager[Any]:
-    return get_session().stream("GET", hf_hub_url(repo, name, revision=commit), headers=build_hf_headers())
+def stream(
+    repo: str, commit: str, name: str, kind: str = "model", headers: dict[str, str] | None = None
+) -> AbstractContextManager[Any]:
+    url = hf_hub_url(repo, name, revision=commit, repo_type=kind)
+    return get_session().stream("GET", url, headers=build_hf_headers(headers=headers))

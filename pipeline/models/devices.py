@@ -1,6 +1,6 @@
 """Choosing a device, and computing on it in true fp32."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,26 @@ def choose(setting: str) -> torch.device:
     return torch.device("cuda", index)
 
 
+def choose_all(setting: str) -> list[torch.device]:
+    """Every GPU, unless the setting names one."""
+    first = choose(setting)
+    if first.type == "cpu" or ":" in setting:
+        return [first]
+    return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+
+
+def half_precision(places: Sequence[torch.device]) -> torch.dtype | None:
+    """The half precision that these devices have instructions for. Emulated, it is several times slower than fp32."""
+    if places[0].type == "cuda":  # fp16 rounds eight times finer than bf16, and an overflow is rerun in fp32
+        return torch.float16 if all(torch.cuda.get_device_capability(place) >= (7, 0) for place in places) else None
+    native = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return torch.bfloat16 if native else None
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
+
+
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Infer without TF32, which cuDNN uses by default, and without what a calling program may have enabled."""
@@ -34,8 +54,10 @@ def full_precision() -> Iterator[None]:
             backend.fp32_precision = "ieee"
         with torch.no_grad():
             yield
-    except torch.OutOfMemoryError as error:
-        raise InputError("The GPU ran out of memory.", "Free it, choose another, or use --device cpu.") from error
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise InputError("The device ran out of memory.", "Free some, or choose another --device.") from error
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision

@@ -1,6 +1,7 @@
 """Label sets. A class is its WordNet synset; names are for display, and ImageNet's are not unique."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from functools import cache
 
 from timm.data import ImageNetInfo
@@ -15,5 +16,9 @@ def classes(label_set: str) -> dict[str, str]:
 def display_names(label_set: str) -> list[str]:
     """One distinct name per class. A shared description gains its synset: `crane (n02012849)`."""
     described = classes(label_set)
-    uses = Counter(described.values())
-    return [name if uses[name] == 1 else f"{name} ({synset})" for synset, name in described.items()]
+    return distinct(list(described.values()), described)
+
+
+def distinct(names: Sequence[str], marks: Iterable[object]) -> list[str]:
+    uses = Counter(names)
+    return [name if uses[name] == 1 else f"{name} ({mark})" for name, mark in zip(names, marks, strict=True)]

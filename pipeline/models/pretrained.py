@@ -22,10 +22,12 @@ def _without_loading_bar() -> Iterator[None]:
         logging.set_tqdm_hook(before)
 
 
-def model_and_report(folder: Path) -> tuple[Any, dict[str, Any]]:
+def model_and_report(folder: Path, **settings: Any) -> tuple[Any, dict[str, Any]]:
     """The model, and Transformers' report of the keys that did not load."""
     with _without_loading_bar():
-        model, report = transformers.AutoModelForImageClassification.from_pretrained(folder, output_loading_info=True)
+        model, report = transformers.AutoModelForImageClassification.from_pretrained(
+            folder, output_loading_info=True, trust_remote_code=False, **settings
+        )
     return model, report
 
 
@@ -35,7 +37,7 @@ def model(folder: Path, device: torch.device) -> Any:
 
 def processor(folder: Path) -> Any:
     # The PIL back end is the one whose pixels are timm's.
-    return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")
+    return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
 def classifier(folder: Path, device: torch.device) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from pipeline import workdir
 from pipeline.recipe import Recipe
-from pipeline.records import WEIGHTS, Fetched, File, Sample, Score, Source, Verified
+from pipeline.records import WEIGHTS, Fetched, File, Gate, Sample, Score, Source, Verified
 
 FORMAT_VERSION = 1
 
@@ -26,6 +26,7 @@ def render(
     sample: Sample | None,
     verified: Verified,
     score: Score | None,
+    gate: Gate | None,
 ) -> bytes:
     # Where a release is put is no part of it, and would name a local path or a user.
     settings = recipe.model_dump(mode="json", exclude={"out", "publish"})
@@ -50,5 +51,6 @@ def render(
         "recipe": settings,
         "verify": verified.model_dump(mode="json"),
         "evaluate": score and score.model_dump() | {"smoke_test": recipe.evaluate.is_smoke_test(score.images)},
+        "gate": gate and gate.model_dump(),
     }
     return (json.dumps(document, indent=2) + "\n").encode()

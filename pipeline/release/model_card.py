@@ -8,7 +8,8 @@ from huggingface_hub import EvalResult, ModelCardData
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from pipeline import resources
-from pipeline.records import Configured, License, Sample, Score, Source, Verified
+from pipeline.recipe import Evaluate
+from pipeline.records import Configured, Gate, License, Sample, Score, Source, Verified
 
 _LABEL_SET_REPOS = {"imagenet-1k": "ILSVRC/imagenet-1k"}
 
@@ -22,6 +23,8 @@ def render(
     sample: Sample | None,
     score: Score | None,
     smoke_test: bool,
+    gate: Gate | None,
+    settings: Evaluate,
     repo: str | None,
 ) -> bytes:
     results = _results(score) if score and not smoke_test else None
@@ -54,8 +57,9 @@ def render(
         dataset=sample.dataset if sample else None,
         score=score,
         smoke_test=smoke_test,
+        gate=gate,
         repo=repo,
-        command=_command(source, sample),
+        command=_command(source, sample, settings),
     )
     return f"---\n{metadata.to_yaml()}\n---\n\n{text}".encode()
 
@@ -66,7 +70,8 @@ def _as_text(value: Any) -> str:
 
 
 def _results(score: Score) -> list[EvalResult]:
-    subset = f", {score.images:,} of {score.available:,} photos" if score.images < score.available else ""
+    of_all = f" of {score.available:,}" if score.available else ""
+    subset = f", {score.images:,}{of_all} photos" if score.images != score.available else ""
     return [
         EvalResult(
             task_type="image-classification",
@@ -87,11 +92,13 @@ def _results(score: Score) -> list[EvalResult]:
     ]
 
 
-def _command(source: Source, sample: Sample | None) -> str:
+def _command(source: Source, sample: Sample | None, settings: Evaluate) -> str:
     """The command that builds this release again."""
     options = ["--skip", "evaluate"]
     if sample:
         split = ["--split", sample.dataset.split] if sample.dataset.split else []
         options = ["--dataset", sample.dataset.option, *split, "--limit", str(sample.size), "--seed", str(sample.seed)]
+        options += ["--dataset-labels", settings.dataset_labels] if settings.dataset_labels else []
+        options += ["--precision", settings.precision] if settings.precision != "auto" else []
     lines = (["python", "-m", "pipeline", "run", source.name, "--dry-run"], ["--revision", source.revision], options)
     return " \\\n    ".join(map(shlex.join, lines))

@@ -16,16 +16,20 @@ from pipeline.models import processor
 from pipeline.records import TimmTag
 
 
-def resolve(typed: str) -> TimmTag:
-    """The tag that a bare or tagged name stands for, if it can be released. Downloads nothing."""
+def lookup(typed: str) -> tuple[str, Any]:
+    """The tag that a bare or tagged name stands for, and its entry in the registry. Downloads nothing."""
     name = typed.strip().lower().removeprefix("hf-hub:").removeprefix("timm/")
     tags = timm.list_pretrained()
     bare = sorted({tag.partition(".")[0] for tag in tags})
     if name not in tags and name not in bare:
         raise _unknown(typed, name, tags, bare)
-
     cfg = timm.get_pretrained_cfg(name)
-    name = f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name
+    return f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name, cfg
+
+
+def resolve(typed: str) -> TimmTag:
+    """The tag that a name stands for, if it can be released."""
+    name, cfg = lookup(typed)
     try:
         model = skeleton(name)
         families.of(model)
@@ -60,14 +64,22 @@ def skeleton(name: str) -> Any:
 def load(name: str, weights: Path) -> Any:
     """The model as timm's own strict loader builds it. This is the reference that a release must equal."""
     try:
-        # Building draws random initial weights, which must not disturb a calling program's generator.
-        with torch.random.fork_rng(devices=[]):
-            return timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"file": str(weights)}).eval()
+        return _pretrained(name, pretrained_cfg_overlay={"file": str(weights)})
     except (RuntimeError, SafetensorError) as error:
         raise InputError(
             f"The source's weights do not load into {name}: {str(error)[:600]}",
             "Check --revision, and that HF_ENDPOINT serves timm's files.",
         ) from error
+
+
+def load_folder(folder: Path) -> Any:
+    return _pretrained(f"local-dir:{folder}")
+
+
+def _pretrained(name: str, **settings: Any) -> Any:
+    # Building draws random initial weights, which must not disturb a calling program's generator.
+    with torch.random.fork_rng(devices=[]):
+        return timm.create_model(name, pretrained=True, **settings).eval()
 
 
 def tensors(model: torch.nn.Module) -> dict[str, torch.Tensor]:

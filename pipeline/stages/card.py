@@ -1,39 +1,50 @@
 """Render the card and `release.json`, and finish the release folder."""
 
+from functools import partial
+from pathlib import Path
+
+from pipeline.evaluation import statistics
 from pipeline.recipe import Recipe
 from pipeline.records import (
     CARD,
     MANIFEST,
+    PLOT,
     PREDICTIONS,
     Built,
     Configured,
-    Converted,
     Evaluated,
     Fetched,
     File,
+    Model,
     Output,
     Sample,
+    Score,
     Source,
     Verified,
 )
 from pipeline.release import folder, manifest, model_card
+from pipeline.workdir import Cache
 
 
 def run(
+    cache: Cache,
     recipe: Recipe,
     source: Source,
     sample: Sample | None,
     output: Output,
     fetch: Fetched,
     configure: Configured,
-    convert: Converted,
+    convert: Model,
     verify: Verified,
     evaluate: Evaluated | None,
 ) -> Built:
     score = evaluate.score if evaluate else None
+    smoke_test = bool(score and recipe.evaluate.is_smoke_test(score.images))
+    gate = statistics.gate(score, recipe.evaluate.expect_top1) if score else None
     files: dict[str, File | bytes] = dict(convert.files)
     if evaluate:
         files[PREDICTIONS] = evaluate.predictions
+        files[PLOT] = cache.step("plot", [score, smoke_test], File, partial(_plot, evaluate.score, smoke_test))
     files[CARD] = model_card.render(
         source=source,
         license=fetch.license,
@@ -41,10 +52,18 @@ def run(
         verified=verify,
         sample=sample,
         score=score,
-        smoke_test=bool(score and recipe.evaluate.is_smoke_test(score.images)),
+        smoke_test=smoke_test,
+        gate=gate,
+        settings=recipe.evaluate,
         repo=output.repo,
     )
     files[MANIFEST] = manifest.render(
-        files=files, source=source, fetched=fetch, recipe=recipe, sample=sample, verified=verify, score=score
+        files=files, source=source, fetched=fetch, recipe=recipe, sample=sample, verified=verify, score=score, gate=gate
     )
     return folder.write(output.folder, files)
+
+
+def _plot(score: Score, smoke_test: bool, work: Path) -> File:
+    from pipeline.release import plot  # matplotlib is slow to import
+
+    return plot.draw(work / PLOT, score, smoke_test)

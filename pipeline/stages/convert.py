@@ -9,11 +9,11 @@ from safetensors.torch import save_file
 from pipeline import families
 from pipeline.errors import CheckError
 from pipeline.families import rules
-from pipeline.records import CONFIG, PROCESSOR, WEIGHTS, Configured, Converted, Fetched, File, Source
+from pipeline.records import CONFIG, PROCESSOR, WEIGHTS, Configured, Fetched, File, Model, Source
 from pipeline.sources import timm_model
 
 
-def run(work: Path, source: Source, fetch: Fetched, configure: Configured) -> Converted:
+def run(work: Path, source: Source, fetch: Fetched, configure: Configured) -> Model:
     model = timm_model.load(source.name, fetch.weights.path)
     try:
         tensors = rules.forward(families.of(model).rules, timm_model.tensors(model))
@@ -29,4 +29,5 @@ def run(work: Path, source: Source, fetch: Fetched, configure: Configured) -> Co
         raise OSError(None, str(error), str(work / WEIGHTS)) from error
     shutil.copyfile(configure.config.path, work / CONFIG)
     shutil.copyfile(configure.processor.path, work / PROCESSOR)
-    return Converted(folder=work, files={name: File.at(work / name) for name in (CONFIG, PROCESSOR, WEIGHTS)})
+    files = {name: File.at(work / name) for name in (CONFIG, PROCESSOR, WEIGHTS)}
+    return Model(folder=work, files=files, label_set=source.label_set)

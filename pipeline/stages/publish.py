@@ -3,16 +3,11 @@
 from pathlib import Path
 
 from pipeline.hub import upload
-from pipeline.recipe import Recipe
-from pipeline.records import Built, Destination, Evaluated, Published, Record, Source
+from pipeline.records import Built, Destination, Published, Record, Source
 from pipeline.workdir import Cache
 
 
-def run(
-    cache: Cache, recipe: Recipe, source: Source, destination: Destination, evaluate: Evaluated | None, card: Built
-) -> Published:
-    if evaluate:  # the preflight could only go by the size that a Hub dataset should have
-        recipe.evaluate.require_claim(evaluate.score.images, evaluate.score.dataset)
+def run(cache: Cache, source: Source, destination: Destination, card: Built) -> Published:
     published = upload.commit(destination, card, f"Release {source.name} from {source.repo}@{source.revision[:12]}")
 
     def read_back(work: Path) -> Record:

@@ -2,13 +2,14 @@ import pytest
 import torch
 from timm.data import create_transform
 
-from pipeline.checks import images, pixels
+from pipeline.checks import pixels
+from pipeline.models import probes
 
 
 @pytest.mark.parametrize("extra", range(8))
 def test_the_allowance_covers_only_a_remainder_of_three(extra):
     transform = create_transform(224, crop_pct=0.9)
-    for image in (images.probe(248 + extra, 248), images.probe(248, 248 + extra)):
+    for image in (probes.image(248 + extra, 248), probes.image(248, 248 + extra)):
         same = torch.equal(transform(image), pixels._with_floored_crop(transform, image))
         assert same == ((248 + extra - 224) % 4 != 3)
 

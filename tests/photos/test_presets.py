@@ -9,7 +9,7 @@ import pytest
 import yaml
 from huggingface_hub import ModelCard, constants
 
-from pipeline.evaluation import local
+from pipeline.photos import local
 from tests.support import micro, photos
 
 IMAGENET, MINI = "datasets/ILSVRC/imagenet-1k", "datasets/timm/mini-imagenet"

@@ -3,11 +3,11 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.evaluation.subset import Photo, balanced, fingerprint
+from pipeline.photos.subset import Photo, balanced, fingerprint
 
 
 def sorted_by_class(sizes):
-    return [Photo(f"{label}/{n}", f"n{label}") for label, size in enumerate(sizes) for n in range(size)]
+    return [Photo(f"{label}/{n}", 0, 0, f"{label}/{n}", label) for label, size in enumerate(sizes) for n in range(size)]
 
 
 datasets = st.lists(st.integers(1, 9), min_size=1, max_size=9).map(sorted_by_class)
@@ -17,14 +17,14 @@ datasets = st.lists(st.integers(1, 9), min_size=1, max_size=9).map(sorted_by_cla
 def test_no_class_with_photos_left_is_two_behind(photos, size, seed):
     chosen = balanced(photos, size, seed)
     assert len(set(chosen)) == min(size, len(photos))
-    taken, there = Counter(photo.synset for photo in chosen), Counter(photo.synset for photo in photos)
+    taken, there = Counter(photo.label for photo in chosen), Counter(photo.label for photo in photos)
     assert all(taken[label] == there[label] or taken[label] >= max(taken.values()) - 1 for label in there)
 
 
 @given(datasets, st.integers(1, 90), st.integers())
 def test_the_choice_ignores_order_and_grows_by_adding(photos, size, seed):
     chosen = balanced(photos, size, seed)
-    assert chosen == balanced(photos[::-1], size, seed)[::-1]
+    assert chosen == balanced(photos[::-1], size, seed)
     assert set(chosen) <= set(balanced(photos, size + 1, seed))
 
 

@@ -28,7 +28,7 @@ def test_counts_and_predictions_equal_a_plain_loops(cli, photo_folder, micro_rel
     rows = predictions(run)
     ranks = photos.plain_loop(micro_release, [photo_folder / row["photo"] for row in rows])
     assert [[int(row[f"top{k}"]) for k in range(1, 6)] for row in rows] == [rank[:5] for rank in ranks]
-    assert all(photos.SYNSETS[int(row["label"])] == row["synset"] == row["photo"][:9] for row in rows)
+    assert all(photos.SYNSETS[int(row["label"])] == row["class"] == row["photo"][:9] for row in rows)
 
 
 def test_limit_and_seed_choose_the_photos(cli, photo_folder):

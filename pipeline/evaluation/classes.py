@@ -1,0 +1,147 @@
+"""Which output of a model each class of a dataset is: by synset, else by name, and never by a bare index."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal, TypeVar
+
+from timm.data import infer_imagenet_subset
+
+from pipeline.errors import InputError
+from pipeline.models import labels
+from pipeline.photos.layout import SYNSET
+from pipeline.photos.subset import Label
+from pipeline.records import Sample
+
+T = TypeVar("T")
+
+NO_OUTPUT = -1  # equals no prediction, so the photo counts as wrong
+
+
+@dataclass(frozen=True)
+class Match:
+    outputs: dict[Label, int]
+    keys: dict[Label, str]  # each class's synset, or else the model's name for it
+    by: Literal["synset", "name"]
+    missing: dict[str, str]  # synset to name
+
+
+def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> Match:
+    model_synsets = list(labels.classes(label_set)) if label_set else _synsets(model_names)
+    by_synset = _grouped((synset, output) for output, synset in enumerate(model_synsets) if synset)
+    named = _named(sample)
+    # A larger ImageNet head may lack an ImageNet-1k class. Any other unknown class means the wrong photos.
+    may_lack = labels.classes("imagenet-1k") if len(by_synset) > 1000 else {}
+    by_name = {}
+    if not all(synset in by_synset for _, synset in named.values()):
+        by_name = _grouped((key, output) for output, name in enumerate(model_names) for key in _spellings(name))
+
+    outputs, keys, missing, unknown = {}, {}, {}, []
+    for label, (name, synset) in named.items():
+        candidates = by_synset.get(synset or "") or by_name.get(_plain(name), [])
+        if len(candidates) > 1:
+            raise InputError(
+                f"The class {name!r} of {sample.dataset.name} could be any of the model's "
+                f"{', '.join(repr(model_names[output]) for output in candidates[:5])}.",
+                "Put the synset in its name, as in crane (n02012849), or use the model's full name for it.",
+            )
+        if candidates:
+            outputs[label], keys[label] = candidates[0], model_synsets[candidates[0]] or model_names[candidates[0]]
+        elif synset and synset in may_lack:
+            outputs[label], keys[label], missing[synset] = NO_OUTPUT, synset, may_lack[synset]
+        else:
+            unknown.append(name)
+    if unknown:
+        raise _unknown(sample, unknown, model_names, by_name)
+    by_synset_alone = all(SYNSET.search(name) for name, _ in named.values())
+    return Match(outputs, keys, "synset" if by_synset_alone else "name", dict(sorted(missing.items())))
+
+
+def _named(sample: Sample) -> dict[Label, tuple[str, str | None]]:
+    """Each label's name, and its synset if it has one."""
+    dataset = sample.dataset
+    indices = [label for label in sample.labels if isinstance(label, int)]
+    names = list(labels.classes(dataset.label_set)) if dataset.label_set else sample.class_names
+    if indices and not names and dataset.kind != "folder":  # a folder called 7 may be a model's class called 7
+        raise _bare(sample)
+    if indices and names and max(indices) >= len(names):
+        raise InputError(
+            f"{dataset.name} has the label {max(indices)}, but only {len(names)} classes.",
+            "Correct the labels, or --dataset-labels.",
+        )
+    others = [label for label in sample.labels if not names or isinstance(label, str)]
+    named: dict[Label, tuple[str, str | None]] = dict(enumerate(zip(names, _synsets(names), strict=True)))
+    named |= zip(others, zip(map(str, others), _synsets(list(map(str, others))), strict=True), strict=True)
+    return {label: named[label] for label in sample.labels}
+
+
+def _synsets(names: Sequence[str]) -> list[str | None]:
+    """The synset that each name holds, or else the one ImageNet class that it can mean."""
+    if len(names) == 1001:  # TensorFlow's heads start with a background class
+        return [None, *_synsets(names[1:])]
+    exact = _grouped((name, synset) for synset, name in labels.classes("imagenet-1k").items())
+    # "maillot" alone is two classes, but one where all names are full descriptions.
+    full = any("," in name for name in names) and all(name in exact for name in names)
+    found: list[str | None] = []
+    for name in names:
+        candidates = SYNSET.findall(name) or (exact[name] if full else _imagenet_names().get(_plain(name), []))
+        found.append(candidates[0].lower() if len(candidates) == 1 else None)
+
+    if label_set := infer_imagenet_subset({"num_classes": len(names)}):
+        ordered = labels.classes(label_set)
+        same = [_first_name(a) == _first_name(b) for a, b in zip(names, ordered.values(), strict=True)]
+        if sum(same) >= 0.98 * len(names):  # in ImageNet's order, where the place tells two cranes apart
+            rows = zip(names, same, ordered, found, strict=True)
+            return [own if own and (SYNSET.search(name) or not ok) else placed for name, ok, placed, own in rows]
+    return found
+
+
+@cache
+def _imagenet_names() -> dict[str, list[str]]:
+    return _grouped((key, synset) for synset, name in labels.classes("imagenet-1k").items() for key in _spellings(name))
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", re.sub(r" \(n[0-9]{8}\)$", "", name)).strip().casefold()
+
+
+def _first_name(name: str) -> str:
+    return _plain(name.partition(",")[0])
+
+
+def _spellings(name: str) -> set[str]:
+    return {_plain(name), _first_name(name)}
+
+
+def _grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(value)
+    return dict(groups)
+
+
+def _bare(sample: Sample) -> InputError:
+    return InputError(
+        f"The labels of {sample.dataset.name} are bare indices, and nothing says which classes they stand for.",
+        "Name the classes by synset or name. If they are ImageNet's 0 to 999, give --dataset-labels imagenet-1k.",
+    )
+
+
+def _unknown(sample: Sample, unknown: list[str], model_names: Sequence[str], known: Iterable[str]) -> InputError:
+    if all(re.fullmatch(r"LABEL_\d+", name) for name in model_names):
+        return InputError(
+            "The model has no class names, so its outputs cannot be matched to the photos.",
+            "If it has ImageNet's classes in their usual order, give --labels imagenet-1k.",
+        )
+    if all(name.isdecimal() for name in unknown):
+        return _bare(sample)
+    nearest = [] if SYNSET.search(unknown[0]) else difflib.get_close_matches(_plain(unknown[0]), list(known), n=1)
+    return InputError(
+        f"{len(unknown)} of the classes in {sample.dataset.name} are not among the model's {len(model_names):,}: "
+        f"{', '.join(unknown[:5])}.",
+        "Rename or remove them; no photo is skipped."
+        + (f" For {unknown[0]}, the nearest is {nearest[0]}." if nearest else ""),
+    )

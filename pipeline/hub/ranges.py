@@ -1,0 +1,48 @@
+"""Parts of a dataset's file on the Hub, so that a shard's labels can be read without its photos."""
+
+import io
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.utils import hf_raise_for_status
+
+from pipeline.hub import client, download
+
+
+def opener(repo: str, commit: str, name: str) -> Callable[[], io.RawIOBase] | None:
+    """Opens the file in place. None if it is downloaded already, or if the server sends only whole files."""
+    if isinstance(try_to_load_from_cache(repo, name, revision=commit, repo_type="dataset"), str):
+        return None
+    with client.attempting(f"read {name} from {repo}"), _get(repo, commit, name, 0, 1) as response:
+        hf_raise_for_status(response)
+        size = response.headers.get("Content-Range", "").rpartition("/")[2]
+    return partial(_RemoteFile, repo, commit, name, int(size)) if size.isdecimal() else None
+
+
+def _get(repo: str, commit: str, name: str, start: int, end: int) -> Any:
+    headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+    return download.stream(repo, commit, name, "dataset", headers)
+
+
+class _RemoteFile(io.RawIOBase):
+    def __init__(self, repo: str, commit: str, name: str, size: int) -> None:
+        self._repo, self._commit, self._name, self._size = repo, commit, name, size
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start, end = self._position, self._size if size < 0 else min(self._size, self._position + size)
+        if start >= end:
+            return b""
+        self._position = end
+        with (
+            client.attempting(f"read {self._name} from {self._repo}"),
+            _get(self._repo, self._commit, self._name, start, end) as response,
+        ):
+            hf_raise_for_status(response)
+            return bytes(response.read())

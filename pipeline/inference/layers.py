@@ -1,0 +1,23 @@
+"""A linear layer through oneDNN. PyTorch's usual library for it runs at under half the speed on AMD's processors."""
+
+from collections.abc import Callable
+
+import torch
+from torch.nn import functional
+
+Layer = Callable[[torch.Tensor], torch.Tensor]
+
+
+def linear(
+    weight: torch.Tensor, bias: torch.Tensor | None, device: torch.device, dtype: torch.dtype, *, gelu: bool = False
+) -> Layer:
+    weight = weight.detach().to(device, dtype)
+    bias = None if bias is None else bias.detach().to(device, dtype)
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        # The operators that torch.compile emits. They are private, so `engines` tries them before relying on them.
+        packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 784)
+        then: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *then)
+    if gelu:
+        return lambda x: functional.gelu(functional.linear(x.to(dtype), weight, bias))
+    return lambda x: functional.linear(x.to(dtype), weight, bias)

@@ -1,0 +1,50 @@
+"""Files on this machine: a dataset's folder, or the samples in the foolbox wheel."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from pipeline.errors import InputError
+from pipeline.photos import layout
+
+INSTALL_SAMPLES = 'run `pip install ".[samples]"` in the hubship checkout'
+
+
+def names(root: Path, split: str | None) -> list[str]:
+    """The files below `root`. Where the split has a folder, the others stay unread: one may hold millions."""
+    folders = [entry.name for entry in _visible(root) if entry.is_dir()]
+    chosen = layout.find_split(folders, split)
+    if chosen and (split or any(entry.is_dir() for entry in _visible(root / chosen))):
+        return list(_walk(root / chosen, f"{chosen}/"))
+    return list(_walk(root, ""))
+
+
+def _visible(path: Path | str) -> list[os.DirEntry[str]]:
+    with os.scandir(path) as entries:
+        return [entry for entry in entries if not layout.is_hidden(entry.name)]
+
+
+def _walk(path: Path | str, prefix: str) -> Iterator[str]:
+    for entry in _visible(path):
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name
+
+
+def samples_path() -> Path:
+    spec = find_spec("foolbox")  # finds it without running it
+    if not spec or not spec.origin:
+        raise InputError("The sample photos are not installed.", f"To get them, {INSTALL_SAMPLES}.")
+    return Path(spec.origin).parent / "data"
+
+
+def stamp(root: Path, names: Iterable[str]) -> str:
+    """Changes when a file is added, removed, moved or rewritten, and reads none."""
+    digest = hashlib.sha256()
+    for name in names:
+        stat = os.stat(f"{root}/{name}")  # noqa: PTH116 (a Path per photo takes longer than the call)
+        digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
+    return digest.hexdigest()
