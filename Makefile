@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
+TIMM ?= $(VENV)/timm-scripts
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow lint benchmark
+.PHONY: install demo test test-slow lint benchmark benchmark-gpu
 
 install: $(VENV)/.installed
 
@@ -33,4 +34,14 @@ lint: install
 	$(BIN)/lint-imports
 
 benchmark: install
+	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --tenfold
 	$(BIN)/python benchmarks/release.py $(PHOTOS)
+
+benchmark-gpu: install $(TIMM)/validate.py
+	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --device cuda --validate $(TIMM)/validate.py \
+		--model swin_base_patch4_window7_224 --count 50000
+
+# timm's wheel lacks its scripts.
+$(TIMM)/validate.py:
+	git clone --depth 1 --branch v$$($(BIN)/python -c "import timm; print(timm.__version__)") \
+		https://github.com/huggingface/pytorch-image-models $(TIMM)

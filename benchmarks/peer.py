@@ -1,4 +1,6 @@
-"""The quickest release without hubship: timm's own export and its best evaluation loop, in one process.
+"""timm's quickest evaluation loop on a CPU, and with EXPORT its own export to that folder.
+
+Usage: python benchmarks/peer.py TIMM_NAME PHOTOS fp32|bf16 [EXPORT]
 
 It converts nothing, verifies nothing and writes no card, so it is a lower bound for any chain of scripts.
 """
@@ -13,9 +15,10 @@ from timm.data import ImageNetInfo, create_dataset, create_loader, resolve_model
 from timm.models._hub import save_for_hf
 
 
-def main(name: str, photos: str, precision: str) -> None:
+def main(name: str, photos: str, precision: str, export: str | None = None) -> None:
     model = timm.create_model(name, pretrained=True).eval()
-    save_for_hf(model, Path("peer-release"), safe_serialization=True)
+    if export:
+        save_for_hf(model, Path(export), safe_serialization=True)
 
     class_map = {synset: index for index, synset in enumerate(ImageNetInfo().label_names())}
     loader = create_loader(
@@ -27,7 +30,7 @@ def main(name: str, photos: str, precision: str) -> None:
     )
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
         correct = sum((model(pixels).argmax(1) == labels).sum().item() for pixels, labels in loader)
-    print(json.dumps({"evaluate": {"top1_correct": correct}}))
+    print(json.dumps({"top1": round(100 * correct / len(loader.dataset), 3)}))
 
 
 if __name__ == "__main__":

@@ -23,11 +23,11 @@ Features = dict[str, torch.Tensor]
 def check(subject: Subject) -> Finding:
     transform = subject.source_transform()
     pixels = torch.stack([transform(probes.image(*size)) for size in ((500, 375), (333, 500))])
-    probes = subject.family.probes(subject.source)
+    places = subject.family.probes(subject.source)
     published = pretrained.model(subject.folder, torch.device("cpu"))
 
-    source_at = partial(_features, subject.source, {probe.name: probe.source for probe in probes})
-    published_at = partial(_features, published, {probe.name: probe.target for probe in probes})
+    source_at = partial(_features, subject.source, {place.name: place.source for place in places})
+    published_at = partial(_features, published, {place.name: place.target for place in places})
     single, double = pixels.to(subject.device), pixels.to(subject.device, torch.float64)
     source32, published32 = source_at(single), published_at(single)
     source64, published64 = source_at(double), published_at(double)
@@ -47,7 +47,7 @@ def check(subject: Subject) -> Finding:
         return Finding(False, f"the model loads as {published.dtype}, and was compared as torch.float32", logit_diff)
     return Finding(
         True,
-        f"{len(probes)} feature maps and the logits agree; logits differ by at most {logit_diff:.1e} in fp32 "
+        f"{len(places)} feature maps and the logits agree; logits differ by at most {logit_diff:.1e} in fp32 "
         f"(timm's own rounding error is {_distance(source64['logits'], source32['logits']):.1e}) "
         f"and {_distance(source64['logits'], published64['logits']):.1e} in fp64",
         logit_diff,

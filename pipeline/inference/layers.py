@@ -1,4 +1,4 @@
-"""A linear layer through oneDNN. PyTorch's usual library for it runs at under half the speed on AMD's processors."""
+"""A linear layer through the quickest library for the device."""
 
 from collections.abc import Callable
 
@@ -13,11 +13,12 @@ def linear(
 ) -> Layer:
     weight = weight.detach().to(device, dtype)
     bias = None if bias is None else bias.detach().to(device, dtype)
-    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+    # MKL, the usual one, leaves AVX-512 unused on AMD's processors. With AVX2 alone, it is oneDNN that is slower.
+    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
         # The operators that torch.compile emits. They are private, so `engines` tries them before relying on them.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 784)
         then: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
         return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *then)
     if gelu:
-        return lambda x: functional.gelu(functional.linear(x.to(dtype), weight, bias))
+        return lambda x: torch.ops.aten.gelu_(functional.linear(x.to(dtype), weight, bias))
     return lambda x: functional.linear(x.to(dtype), weight, bias)

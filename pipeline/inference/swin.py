@@ -16,6 +16,7 @@ from torch.nn import functional
 from pipeline.inference.layers import Layer, linear
 
 _MASKED = -100.0  # as in timm and Transformers
+_TOKENS_PER_CORE = 784  # enough for full speed in a matrix product, and few enough to stay in the cache
 
 
 def build(weights: Mapping[str, Tensor], side: int, device: torch.device, dtype: torch.dtype) -> Layer:
@@ -63,7 +64,9 @@ def _windows(grid: Tensor, window: int) -> Tensor:
 
 
 def _normalised(x: Tensor) -> Tensor:
-    return functional.layer_norm(x, x.shape[-1:])
+    # A CPU takes twice as long without a scale and a shift.
+    neutral = (x.new_ones(x.shape[-1]), x.new_zeros(x.shape[-1])) if x.is_cpu else (None, None)
+    return functional.layer_norm(x, x.shape[-1:], *neutral)
 
 
 @dataclass(frozen=True)
@@ -104,8 +107,10 @@ class _Parts:
         )
 
         def run(x: Tensor) -> Tensor:
-            x += project(attend(_normalised(x)).transpose(1, 2).reshape(x.shape))
-            x += contract(expand(_normalised(x)))
+            at_once = max(1, _TOKENS_PER_CORE * torch.get_num_threads() // x.shape[1]) if x.is_cpu else len(x)
+            for part in x.split(at_once):
+                part += project(attend(_normalised(part)).transpose(1, 2).reshape(part.shape))
+                part += contract(expand(_normalised(part)))
             return x
 
         return run
@@ -131,7 +136,7 @@ class _Parts:
             split = qkv(x).view(-1, tokens, 3, heads, width // heads).permute(2, 0, 3, 1, 4)
             query, key, value = (split.contiguous() if by_powers else split).unbind()
             if not by_powers:
-                each = bias.repeat(len(x), 1, 1, 1) if len(bias) > 1 else bias
+                each = bias.repeat(len(x), 1, 1, 1) if len(bias) > 1 and len(x) > 1 else bias
                 return functional.scaled_dot_product_attention(query, key, value, attn_mask=each, scale=1.0)
             scores = query @ key.mT
             # No maximum is subtracted. bf16 has fp32's range, and past it the logits are NaN, so fp32 reruns the photo.
