@@ -56,9 +56,8 @@ def compare(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
     for name, runs in results.items():
         seconds, peaks, printed = zip(*runs, strict=True)
         top1 = (printed[0].get("evaluate") or printed[0]).get("top1", "")
-        print(
-            f"| {name} | {medians[name]:.2f} | {min(seconds):.2f} to {max(seconds):.2f} | {max(peaks):.2f} | {top1} |"
-        )
+        spread = f"{min(seconds):.2f} to {max(seconds):.2f}"
+        print(f"| {name} | {medians[name]:.2f} | {spread} | {max(peaks):.2f} | {top1} |")
     return medians
 
 

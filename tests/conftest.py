@@ -1,7 +1,9 @@
+import csv
 import json
 import os
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -61,17 +63,34 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
+def _call(*args):
+    from pipeline.cli import main
+
+    done = CliRunner().invoke(main, [*map(str, args), "--json"], catch_exceptions=False)
+    lines = [json.loads(line) for line in done.stdout.splitlines()]
+    return SimpleNamespace(status=done.exit_code, stderr=done.stderr, lines=lines, json=lines[0])
+
+
 @pytest.fixture
 def cli(hub):
     """Calls `run ... --json` in this process."""
-    from pipeline.cli import main
+    return partial(_call, "run")
 
-    def run(*args):
-        done = CliRunner().invoke(main, ["run", *map(str, args), "--json"], catch_exceptions=False)
-        lines = [json.loads(line) for line in done.stdout.splitlines()]
-        return SimpleNamespace(status=done.exit_code, stderr=done.stderr, lines=lines, json=lines[0])
 
-    return run
+@pytest.fixture
+def evaluate(hub, micro_release, tmp_path):
+    """Calls `evaluate MODEL --dataset ...`, by default on the micro release. Adds its `counts` and its `rows`."""
+
+    def call(dataset, *args, model=micro_release):
+        table = tmp_path / "answers.csv"
+        run = _call("evaluate", model, "--dataset", dataset, "--predictions", table, *args)
+        if "images" in run.json:
+            run.counts = [run.json[field] for field in ("images", "top1_correct", "top5_correct")]
+            with table.open(newline="", encoding="utf-8") as stream:
+                run.rows = list(csv.DictReader(stream))
+        return run
+
+    return call
 
 
 @pytest.fixture(scope="session")
@@ -95,6 +114,24 @@ def photo_folder(micro_release, tmp_path_factory):
     ranks = photos.plain_loop(micro_release, images)
     files = {f"{photos.SYNSETS[ranks[n][places[n]]]}/{n}.jpg": images[n] for n in range(12)}
     return photos.write(tmp_path_factory.mktemp("data") / "photos", files)
+
+
+@pytest.fixture
+def labelled(photo_folder):
+    """The same photos, sorted by class: their bytes, and their synsets."""
+    paths = sorted(photo_folder.glob("*/*"))
+    return [path.read_bytes() for path in paths], [path.parent.name for path in paths]
+
+
+@pytest.fixture(scope="session")
+def many_photos(micro_release, tmp_path_factory):
+    """160 photos: enough for half precision and a worker. Their labels lie around the edge of the top 5."""
+    from tests.support import photos
+
+    images = [photos.encoded(seed) for seed in range(100, 260)]
+    ranks = photos.plain_loop(micro_release, images)
+    files = {f"{photos.SYNSETS[ranks[n][(0, 4, 5, 900)[n % 4]]]}/{n}.jpg": images[n] for n in range(160)}
+    return photos.write(tmp_path_factory.mktemp("data") / "many", files)
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import pipeline
 from pipeline import checks
 from pipeline.checks.subject import Subject
 from pipeline.families import rules, swin
+from pipeline.models import devices
 from pipeline.photos import local
 from pipeline.sources import timm_model
 from tests.support import outside, photos
@@ -21,10 +22,11 @@ from tests.support.loopback import USER, WRITE_TOKEN
 
 TINY = "swin_tiny_patch4_window7_224"
 BASE = "swin_base_patch4_window7_224"
+MICROSOFT_TINY, MICROSOFT_BASE = (f"microsoft/swin-{size}-patch4-window7-224" for size in ("tiny", "base"))
 
 
-def timm_top1(model):
-    return json.loads(outside.PHOTOS.with_suffix(".expected.json").read_text())[model]["top1"]
+def timm_counts(model):
+    return json.loads(outside.PHOTOS.with_suffix(".expected.json").read_text())[model]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def tiny(tiny_hub):
 
 
 def test_swin_t_is_microsofts_bit_for_bit(tiny):
-    theirs = outside.download("microsoft/swin-tiny-patch4-window7-224")
+    theirs = outside.download(MICROSOFT_TINY)
     ours = load_file(tiny.folder / "model.safetensors")
     torch.testing.assert_close(ours, load_file(theirs / "model.safetensors"), rtol=0, atol=0)
 
@@ -75,7 +77,34 @@ def test_swin_t_scores_what_a_plain_loop_scores(tiny_hub):
     places = [rank.index(photos.SYNSETS.index(path.parent.name)) for rank, path in zip(ranks, paths, strict=True)]
     score = result.evaluate
     assert (score.images, score.top1_correct, score.top5_correct) == (200, places.count(0), sum(p < 5 for p in places))
-    assert abs(score.top1_correct - timm_top1(f"{TINY}.ms_in1k")) <= 2
+    assert abs(score.top1_correct - timm_counts(f"{TINY}.ms_in1k")["top1"]) <= 2
+
+
+@outside.needs_photos
+@pytest.mark.parametrize(
+    ("repo", "emulated"),
+    [
+        (MICROSOFT_TINY, None),
+        (MICROSOFT_BASE, None),
+        *(pytest.param(repo, torch.bfloat16, marks=pytest.mark.slow) for repo in (MICROSOFT_TINY, MICROSOFT_BASE)),
+    ],
+)
+def test_auto_gives_fp32s_answers(repo, emulated, evaluate, empty_cache, monkeypatch):
+    if emulated:
+        monkeypatch.setattr(devices, "half_precision", lambda places: emulated)
+    if not devices.half_precision(devices.choose_all("auto")):
+        pytest.skip("auto is fp32 on this CPU; `make test-slow` emulates bf16")
+    folder = outside.download(repo)
+    auto, exact = (evaluate(outside.PHOTOS, "--precision", which, model=folder) for which in ("auto", "fp32"))
+    assert (auto.json["forward"], auto.json["rechecks"]["fell_back"]) == ("swin", False)
+    assert auto.counts == exact.counts
+    assert [row["top1"] for row in auto.rows] == [row["top1"] for row in exact.rows]
+
+
+@outside.needs_photos
+def test_a_resnet_scores_exactly_what_timm_scores(evaluate):
+    run = evaluate(outside.PHOTOS, model=outside.download("timm/resnet18.a1_in1k"))
+    assert run.counts == list(timm_counts("resnet18.a1_in1k").values())
 
 
 # Runs the command, then reports its peak memory. Unlike ru_maxrss, VmHWM does not start at the parent's.
@@ -89,8 +118,7 @@ runpy.run_module("pipeline", run_name="__main__")
 @outside.needs_photos
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_swin_b_from_name_to_private_repo(hub, empty_cache):
-    microsoft = "microsoft/swin-base-patch4-window7-224"
-    weights = rules.backward(swin.RULES, load_file(outside.download(microsoft) / "model.safetensors"))
+    weights = rules.backward(swin.RULES, load_file(outside.download(MICROSOFT_BASE) / "model.safetensors"))
     name = timm.get_pretrained_cfg(BASE).hf_hub_id.removeprefix("timm/")
     hub.add(f"timm/{name}", {"model.safetensors": save(weights)})
     Path("R.yaml").write_text("evaluate:\n  min_images: 100\n")
@@ -98,7 +126,7 @@ def test_swin_b_from_name_to_private_repo(hub, empty_cache):
     args = ("run", BASE, "--dataset", outside.PHOTOS, "--config", "R.yaml", "--device", "cpu", "--json")
     result = json.loads(outside.python("-c", MEASURED, *args, HF_TOKEN=WRITE_TOKEN).stdout)
     assert result["source"] == f"{BASE}.ms_in22k_ft_in1k"
-    assert abs(result["evaluate"]["top1_correct"] - timm_top1(microsoft)) <= 2
+    assert abs(result["evaluate"]["top1_correct"] - timm_counts(MICROSOFT_BASE)["top1"]) <= 2
     repo = hub.repos[f"{USER}/{name}"]
     assert (repo.private, len(repo.commits), repo.head) == (True, 2, result["publish"]["commit"])
     assert b"model-index" in repo.files["README.md"]

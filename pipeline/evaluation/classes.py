@@ -49,7 +49,10 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
                 "Put the synset in its name, as in crane (n02012849), or use the model's full name for it.",
             )
         if candidates:
-            outputs[label], keys[label] = candidates[0], model_synsets[candidates[0]] or model_names[candidates[0]]
+            output = outputs[label] = candidates[0]
+            # Outside an ImageNet head, a jaguar may be a car.
+            surely = SYNSET.search(name) or len(by_synset) > 900
+            keys[label] = (surely and model_synsets[output]) or model_names[output]
         elif synset and synset in may_lack:
             outputs[label], keys[label], missing[synset] = NO_OUTPUT, synset, may_lack[synset]
         else:

@@ -31,6 +31,9 @@ class _RemoteFile(io.RawIOBase):
         self._repo, self._commit, self._name, self._size = repo, commit, name, size
         self._position = 0
 
+    def readable(self) -> bool:
+        return True
+
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]
         return self._position

@@ -26,32 +26,27 @@ class Engine:
 
 
 def build(model: Classifier, places: Sequence[torch.device], half: torch.dtype | None) -> tuple[Engine, Engine | None]:
-    """One in fp32, and one in `half` if any works."""
-    exact = _first_that_agrees(model, places, torch.float32)
+    """One in fp32, and the same in `half` if that works. Only fp32 can show that an engine is the published model."""
+    exact = next(filter(None, (_if_it_agrees(name, model, places, torch.float32) for name in CANDIDATES)), None)
+    quick = _if_it_agrees(exact.name, model, places, half) if exact and half else None
     exact = exact or Engine("published", "fp32", {place: _published(model, place) for place in places})
-    quick = _first_that_agrees(model, places, half) if half else None
     for place in places:
         if place.type == "cuda":
             torch.cuda.synchronize(place)  # lanes read the weights from other streams
     return exact, quick
 
 
-def _first_that_agrees(model: Classifier, places: Sequence[torch.device], dtype: torch.dtype) -> Engine | None:
+def _if_it_agrees(name: str, model: Classifier, places: Sequence[torch.device], dtype: torch.dtype) -> Engine | None:
+    try:
+        forwards = {place: forward for place in places if (forward := CANDIDATES[name](model, place, dtype))}
+        errors = [(run(model.probe.to(on)).cpu() - model.probe_logits).abs().max() for on, run in forwards.items()]
+    except Exception as error:  # any model may come here, and any version of torch; the published one remains
+        if devices.is_out_of_memory(error):
+            raise
+        log.debug("  the %s forward pass does not run: %r", name, error)
+        return None
     allowed = TOLERANCES[dtype] * model.probe_logits.abs().max()
-    for name, make in CANDIDATES.items():
-        try:
-            forwards = {place: forward for place in places if (forward := make(model, place, dtype))}
-            errors = [
-                (run(model.probe.to(place)).cpu() - model.probe_logits).abs().max() for place, run in forwards.items()
-            ]
-        except Exception as error:  # any model may come here, and any version of torch; the published one remains
-            if devices.is_out_of_memory(error):
-                raise
-            log.debug("  the %s forward pass does not run: %r", name, error)
-            continue
-        if forwards and all(error <= allowed for error in errors):
-            return Engine(name, _NAMES[dtype], forwards)
-    return None
+    return Engine(name, _NAMES[dtype], forwards) if forwards and all(error <= allowed for error in errors) else None
 
 
 def _published(model: Classifier, place: torch.device) -> Layer:

@@ -27,3 +27,20 @@ def test_tf32_is_off_inside_and_the_callers_choice_is_restored(request):
     with devices.full_precision():
         assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
     assert [backend.fp32_precision for backend in backends] == ["tf32", "tf32"]
+
+
+@pytest.mark.parametrize(("setting", "indices"), [("auto", [0, 1, 2]), ("cuda", [0, 1, 2]), ("cuda:1", [1])])
+def test_evaluation_takes_every_gpu_unless_one_is_named(setting, indices, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    assert [place.index for place in devices.choose_all(setting)] == indices
+
+
+def test_half_precision_needs_instructions_for_it(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda place: [(8, 0), (6, 1)][place.index])
+    gpus = [torch.device("cuda", index) for index in (0, 1)]
+    assert [devices.half_precision(gpus[:1]), devices.half_precision(gpus)] == [torch.float16, None]
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    for native, expected in ((True, torch.bfloat16), (False, None)):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", partial(dict, avx512_bf16=native))
+        assert devices.half_precision([torch.device("cpu")]) == expected

@@ -95,6 +95,40 @@ def test_a_22k_head_is_scored_by_synset(cli, hub, tmp_path):
     assert "no class for n04399382 (teddy, teddy bear), so those photos count as wrong" in card
 
 
+@pytest.mark.parametrize(
+    ("folders", "args", "chosen"),
+    [
+        (["train", "Val", "test"], [], "Val"),
+        (["train", "test"], [], "test"),
+        (["train", "valid"], ["--split", "validation"], "valid"),
+        (["train", "val"], ["--split", "TRAIN"], "train"),
+        (["val", "night"], ["--split", "night"], "night"),
+        (["data/train", "data/val"], [], "val"),
+    ],
+)
+def test_one_split_is_scored(folders, args, chosen, evaluate, tmp_path):
+    files = {f"{folder}/{TENCH}/a.jpg": photos.encoded(0) for folder in folders}
+    run = evaluate(photos.write(tmp_path / "splits", files), *args)
+    assert (run.json["split"], run.json["images"]) == (chosen, 1)
+    assert run.rows[0]["photo"].endswith(f"{chosen}/{TENCH}/a.jpg")
+
+
+def test_a_split_that_is_not_there_is_refused(evaluate, photo_folder, tmp_path):
+    shutil.copytree(photo_folder, tmp_path / "splits" / "train")
+    assert "Its splits are: train" in evaluate(tmp_path / "splits", "--split", "val").stderr
+    assert "It has no splits" in evaluate(photo_folder, "--split", "val").stderr
+
+
+def test_a_classs_own_folder_is_a_dataset(evaluate, tmp_path):
+    run = evaluate(photos.write(tmp_path / photos.SYNSETS[517], {"a.jpg": photos.encoded(0)}))
+    assert [row["label"] for row in run.rows] == ["517"]
+
+
+def test_a_name_is_no_formula_in_the_predictions(evaluate, tmp_path):
+    run = evaluate(photos.write(tmp_path / "odd", {f"=SUM(1,2) {TENCH}/a.jpg": photos.encoded(0)}))
+    assert run.rows[0]["photo"] == f"'=SUM(1,2) {TENCH}/a.jpg"
+
+
 def sliver():
     stream = io.BytesIO()
     Image.new("RGB", (60_000, 1)).save(stream, "PNG")
@@ -106,9 +140,9 @@ def sliver():
     [
         ({"notes.txt": b""}, "holds no photos"),
         ({"a.jpg": photos.encoded(0)}, "a.jpg has no class"),
-        ({"7/a.jpg": photos.encoded(0)}, "'7' of"),
-        ({f"val/{TENCH}/a.jpg": photos.encoded(0)}, "--split"),
-        ({"n99999999/a.jpg": photos.encoded(0)}, "not in the model's label set, imagenet-1k: n99999999"),
+        ({"7/a.jpg": photos.encoded(0)}, "bare indices"),
+        ({f"val/{TENCH}/a.jpg": photos.encoded(0), "val/b.jpg": photos.encoded(1)}, "val/b.jpg is in none of"),
+        ({"n99999999/a.jpg": photos.encoded(0)}, "not among the model's 1,000: n99999999"),
         ({f"{TENCH}/a.jpg": b"<html>"}, f"Cannot read the photo {TENCH}/a.jpg"),
         ({f"{TENCH}/a.jpg": b""}, f"Cannot read the photo {TENCH}/a.jpg"),
         ({f"{TENCH}/a.jpg": photos.encoded(0)[:900]}, "truncated"),

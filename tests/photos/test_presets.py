@@ -1,54 +1,25 @@
 """The presets, on small copies of their layouts on the Hub."""
 
-import io
 from pathlib import Path
 
-import datasets
-import pyarrow.parquet as pq
 import pytest
-import yaml
 from huggingface_hub import ModelCard, constants
 
 from pipeline.photos import local
-from tests.support import micro, photos
+from tests.support import micro, photos, shards
+from tests.support.shards import card
 
-IMAGENET, MINI = "datasets/ILSVRC/imagenet-1k", "datasets/timm/mini-imagenet"
-
-
-def shard(images, labels, names):
-    label = datasets.ClassLabel(names=names) if names else datasets.Value("int64")
-    features = datasets.Features({"image": datasets.Image(), "label": label})
-    rows = {"image": [{"bytes": image, "path": None} for image in images], "label": labels}
-    stream = io.BytesIO()
-    pq.write_table(datasets.Dataset.from_dict(rows, features).data.table, stream)
-    return stream.getvalue()
-
-
-def card(split, names):
-    label = {"class_label": {"names": {str(index): name for index, name in enumerate(names)}}}
-    metadata = {
-        "dataset_info": {"features": [{"name": "image", "dtype": "image"}, {"name": "label", "dtype": label}]},
-        "configs": [
-            {"config_name": "default", "data_files": [{"split": s, "path": f"data/{s}-*"} for s in ("train", split)]}
-        ],
-    }
-    return f"---\n{yaml.safe_dump(metadata)}---\n".encode()
-
-
-@pytest.fixture
-def labelled(photo_folder):
-    paths = sorted(photo_folder.glob("*/*"))
-    return [path.read_bytes() for path in paths], [path.parent.name for path in paths]
+IMAGENET, WDS, MINI = "datasets/ILSVRC/imagenet-1k", "datasets/timm/imagenet-1k-wds", "datasets/timm/mini-imagenet"
 
 
 @pytest.fixture
 def imagenet(hub, labelled):
     images, synsets = labelled
-    labels, names = [photos.SYNSETS.index(synset) for synset in synsets], [f"text {n}" for n in range(1000)]
+    labels, names = [photos.SYNSETS.index(synset) for synset in synsets], photos.UNIQUE
     files = {
         "README.md": card("validation", names),
-        "data/validation-00000-of-00002.parquet": shard(images[:5], labels[:5], names),
-        "data/validation-00001-of-00002.parquet": shard(images[5:], labels[5:], names),
+        "data/validation-00000-of-00002.parquet": shards.parquet(images[:5], labels[:5], names),
+        "data/validation-00001-of-00002.parquet": shards.parquet(images[5:], labels[5:], names),
         "data/train-00000-of-00001.parquet": b"150 GB",
     }
     return hub.add(IMAGENET, files, gated=True)
@@ -60,7 +31,7 @@ def serve_mini(hub, labelled, names_in="card shards", unlabelled=False):
     labels = [-1 if unlabelled else names.index(synset) for synset in synsets]
     files = {
         "README.md": card("test", names) if "card" in names_in else b"",
-        "data/test-00000-of-00001.parquet": shard(images, labels, names if "shards" in names_in else None),
+        "data/test-00000-of-00001.parquet": shards.parquet(images, labels, names if "shards" in names_in else None),
         "data/train-00000-of-00001.parquet": b"7 GB",
     }
     return hub.add(MINI, files)
@@ -123,10 +94,10 @@ def test_a_dataset_smaller_than_its_preset_says_is_still_a_smoke_test(cli, hub, 
     assert hub.writes == []
 
 
-def test_a_gated_dataset_says_to_ask_for_access(cli, imagenet):
+def test_a_gated_dataset_says_where_to_ask_for_access(cli, hub, imagenet):
     run = cli(micro.NAME, "--dataset", "imagenet-1k")
     assert run.status == 3
-    assert "ask for access" in run.stderr
+    assert f"ask for access at {hub.url}/{IMAGENET}," in run.stderr
 
 
 @pytest.mark.parametrize(
@@ -135,7 +106,7 @@ def test_a_gated_dataset_says_to_ask_for_access(cli, imagenet):
         ({}, ["--dataset", "mini-imagenet", "--split", "validation"], "training photos"),
         ({}, ["--dataset", "mini-imagnet"], "Did you mean mini-imagenet?"),
         ({}, ["--split", "test"], "Give --dataset too"),
-        ({"names_in": ""}, ["--dataset", "mini-imagenet"], "not named by synset"),
+        ({"names_in": ""}, ["--dataset", "mini-imagenet"], "bare indices"),
         ({"unlabelled": True}, ["--dataset", "mini-imagenet"], "without a label"),
     ],
 )
@@ -146,9 +117,47 @@ def test_no_plausible_wrong_number(layout, args, cause, cli, hub, labelled):
     assert cause in run.stderr
 
 
-@pytest.mark.parametrize("content", [b"<html>", shard([photos.encoded(0)], [1000], None)], ids=["damaged", "label"])
+@pytest.mark.parametrize(
+    "content", [b"<html>", shards.parquet([photos.encoded(0)], [1000], None)], ids=["damaged", "label"]
+)
 def test_a_bad_shard_is_refused(content, cli, token, imagenet):
     imagenet.commit(imagenet.files | {"data/validation-00001-of-00002.parquet": content})
     run = cli(micro.NAME, "--dry-run")
     assert run.status == 2
     assert "ImageNet-1k validation" in run.json["error"]["cause"]
+
+
+@pytest.fixture
+def imagenet_wds(hub, labelled):
+    samples = [
+        {f"ILSVRC2012_val_{n:08}.jpg": image, f"ILSVRC2012_val_{n:08}.cls": photos.SYNSETS.index(synset)}
+        for n, (image, synset) in enumerate(zip(*labelled, strict=True))
+    ]
+    files = {f"imagenet1k-validation-0{n}.tar": shards.tar(*samples[n::2]) for n in range(2)}
+    return hub.add(WDS, files | {"imagenet1k-train-0000.tar": b"150 GB", "_info.json": b"{}"}, gated=True)
+
+
+@pytest.mark.parametrize("name", ["imagenet-1k-wds", "timm/imagenet-1k-wds"])
+def test_the_webdataset_preset(name, evaluate, hub, token, imagenet_wds):
+    run = evaluate(name)
+    assert (run.counts, run.json["dataset"], run.json["imagenet_val"]) == ([12, 6, 9], "ImageNet-1k validation", True)
+    assert not [name for name in hub.sent if "train" in name]
+
+
+@pytest.mark.parametrize("repo", [IMAGENET, WDS, MINI])
+def test_a_local_copy_scores_alike_under_its_own_name(repo, evaluate, hub, imagenet, imagenet_wds, labelled, tmp_path):
+    serve_mini(hub, labelled)
+    training = {"data/validation-00000-of-00001.parquet": b"training photos"} if repo == MINI else {}
+    run = evaluate(photos.write(tmp_path / repo, hub.repos[repo].files | training))
+    assert run.counts == [12, 6, 9]
+    assert "(local " in run.json["dataset"]
+    assert hub.requests == []
+
+
+def test_a_preset_can_be_pinned(evaluate, hub, labelled):
+    mini = serve_mini(hub, labelled)
+    old = mini.head
+    mini.commit(mini.files | {"data/test-00000-of-00001.parquet": b"broken since"})
+    assert evaluate("mini-imagenet").status == 2
+    run = evaluate(f"mini-imagenet@{old}")
+    assert (run.counts, run.json["dataset_revision"]) == ([12, 6, 9], old)

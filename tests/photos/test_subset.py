@@ -3,7 +3,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.photos.subset import Photo, balanced, fingerprint
+from pipeline.photos.subset import Photo, balanced, fingerprint, quotas, rank
 
 
 def sorted_by_class(sizes):
@@ -32,6 +32,17 @@ def test_over_seeds_every_photo_is_about_equally_likely():
     photos = sorted_by_class([4] * 10)
     picks = Counter(photo for seed in range(2000) for photo in balanced(photos, 5, seed))
     assert all(190 < picks[photo] < 310 for photo in photos)  # 250 expected, with a deviation of 15
+
+
+@given(st.lists(st.lists(st.integers(0, 4), max_size=12), min_size=1, max_size=6), st.integers(1, 20), st.integers())
+def test_shards_past_the_quotas_cannot_change_the_choice(labels, size, seed):
+    shards = [[Photo(f"s{s}", n, 0, f"s{s}#{n}", label) for n, label in enumerate(row)] for s, row in enumerate(labels)]
+    everything, seen = [photo for shard in shards for photo in shard], []
+    for number in sorted(range(len(shards)), key=lambda number: rank(seed, f"s{number}")):
+        seen += shards[number]
+        if not quotas(5, size, seed) - Counter(photo.label for photo in seen):
+            break
+    assert balanced(seen, size, seed) == balanced(everything, size, seed)
 
 
 def test_the_fingerprint_follows_content_and_labels_only():

@@ -35,6 +35,7 @@ def test_release_json_hashes_every_file_and_names_nothing_local(cli, photo_folde
         "preprocessor_config.json",
         "README.md",
         "predictions.csv",
+        "accuracy.png",
     }
     assert manifest["files"] == {name: {"sha256": sha256(data), "size": len(data)} for name, data in files.items()}
     assert (manifest["format_version"], manifest["source"]["revision"]) == (1, "a" * 40)

@@ -107,7 +107,7 @@ def test_a_folders_name_stays_text(cli, photo_folder, claims_ten, tmp_path):
     run = cli(micro.NAME, "--dataset", shutil.copytree(photo_folder, tmp_path / name), "--config", claims_ten)
     card, shown = card_of(run), name.replace("\n", "_")
     assert card.data.eval_results[0].dataset_name == f"{shown} (local folder)"
-    assert "<img" not in MARKDOWN.render(card.text)
+    assert re.findall(r"<img src=\S*", MARKDOWN.render(card.text)) == ['<img src="accuracy.png"']
     assert f"./{shown}" in shlex.split(blocks(card, "sh")[0])
     assert str(tmp_path) not in card.content
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 import threading
+from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
@@ -26,7 +27,7 @@ def blob_id(content):
 
 
 def is_lfs(name):
-    return name.endswith((".safetensors", ".parquet"))
+    return name.endswith((".safetensors", ".parquet", ".tar", ".png"))
 
 
 class RefusalError(Exception):
@@ -71,6 +72,8 @@ class Hub:
         self.repos = {}  # a dataset's key starts with "datasets/"
         self.objects = {}
         self.requests = []
+        self.sent = Counter()  # bytes of each file, by name
+        self.ranges = True  # whether parts of a file are served
         self.account = {"name": USER, "orgs": [{"name": "team", "roleInOrg": "write"}]}
         self.namespaces = {USER, "team"}
         self.before = lambda method, path: None  # a test's hook: may raise RefusalError or change the repos
@@ -118,7 +121,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.hub.before(self.command, path)
             for method, pattern, name in _ROUTES:
                 if re.fullmatch(method, self.command) and (match := re.fullmatch(pattern, path)):
-                    return self.reply(200, getattr(self, name)(**match.groupdict()))
+                    content = getattr(self, name)(**match.groupdict())
+                    return self.reply(206 if "Content-Range" in self.extra else 200, content)
             raise RefusalError(404)
         except RefusalError as refusal:
             self.extra |= {"X-Error-Code": refusal.code or "", "X-Error-Message": refusal.message}
@@ -232,4 +236,9 @@ class _Handler(BaseHTTPRequestHandler):
         if name not in files:
             raise RefusalError(404, "EntryNotFound")
         self.extra["ETag"] = f'"{sha256(files[name]) if is_lfs(name) else blob_id(files[name])}"'
-        return self.hub.serve(f"{repo}/{name}", files[name])
+        content = self.hub.serve(f"{repo}/{name}", files[name])
+        if self.hub.ranges and (part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+            self.extra["Content-Range"] = f"bytes {part[1]}-{part[2]}/{len(content)}"
+            content = content[int(part[1]) : int(part[2]) + 1]
+        self.hub.sent[name] += len(content) * (self.command == "GET")
+        return content

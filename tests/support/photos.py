@@ -10,6 +10,8 @@ from timm.data import ImageNetInfo
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 SYNSETS = ImageNetInfo().label_names()
+DESCRIPTIONS = ImageNetInfo().label_descriptions()
+UNIQUE = [*DESCRIPTIONS[:517], "crane2", *DESCRIPTIONS[518:]]  # `datasets` refuses two cranes
 
 
 def encoded(seed, mode="RGB", format="JPEG"):
