@@ -11,6 +11,7 @@ from tests.support.outside import ROOT
 
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 REFERENCE = PAGES[ROOT / "docs" / "reference.md"]
+PARAMETERS = [parameter for command in main.commands.values() for parameter in command.params]
 
 
 def examples(language):
@@ -18,7 +19,7 @@ def examples(language):
 
 
 def test_the_reference_has_every_option_and_field():
-    options = [name for option in main.commands["run"].params for name in option.opts if name.startswith("--")]
+    options = [name for option in PARAMETERS for name in option.opts if name.startswith("--")]
     names = [*options, *Result.model_fields, *Score.model_fields]
     assert [name for name in names if not re.search(rf"`{name}[ `]", REFERENCE)] == []
 
@@ -36,6 +37,6 @@ def test_a_python_example_runs(code, hub):
 
 
 def test_links_between_pages_lead_somewhere():
-    links = [page.parent / link for page, text in PAGES.items() for link in re.findall(r"\]\(([^):#]+)\)", text)]
+    links = [page.parent / link for page, text in PAGES.items() for link in re.findall(r"\]\(([^):#]+)[)#]", text)]
     assert links
     assert [link for link in links if not link.exists()] == []

@@ -56,7 +56,7 @@ def test_the_margin_follows_the_errors(size, widened, fell_back):
 
 
 def test_the_audit_finds_errors_that_no_margin_would():
-    random, logits, truths = photos(0)
+    _, logits, truths = photos(0)
     errors = np.zeros(logits.shape)
     errors[::5, 3] = 200  # confidently wrong
     right, rechecks = settle(logits, errors, truths)
