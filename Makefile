@@ -27,11 +27,18 @@ test: install $(VENV)/transformers4
 test-slow: install
 	$(BIN)/python -m pytest -m slow
 
-lint: install
+# actionlint and shellcheck are no Python packages. Where they are not on the PATH, micromamba installs them.
+LINTERS := $(if $(shell command -v actionlint),,$(VENV)/linters)
+$(VENV)/linters: | $(VENV)/.installed
+	micromamba create --quiet --yes --prefix $(abspath $@) --channel conda-forge actionlint=1.7.12 shellcheck
+
+lint: install $(LINTERS)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	PATH="$(abspath $(VENV))/linters/bin:$$PATH" actionlint
+	$(BIN)/zizmor --offline --quiet .github
 
 benchmark: install
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --tenfold

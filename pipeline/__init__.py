@@ -11,14 +11,17 @@ if TYPE_CHECKING:
         InputError,
         Result,
         ServiceError,
+        cache,
         evaluate,
+        push,
         run,
         run_all,
     )
 
 __version__ = "0.1.0"
 __all__ = [
-    "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError", "evaluate", "run", "run_all",
+    "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
+    "cache", "evaluate", "push", "run", "run_all",
 ]  # fmt: skip
 
 

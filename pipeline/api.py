@@ -1,17 +1,19 @@
 """The Python API. The command line calls nothing else."""
 
 import os
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from pipeline import recipe, runner
-from pipeline.errors import CheckError, HubshipError, InputError, ServiceError
-from pipeline.records import LABEL_SETS, Evaluation, Result
+from pipeline import catalogue, housekeeping, recipe, runner
+from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
+from pipeline.publishing import push as pushing
+from pipeline.records import LABEL_SETS, CacheSize, Evaluation, Result
 
 __all__ = [
-    "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError", "evaluate", "run", "run_all",
+    "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
+    "cache", "evaluate", "matrix", "push", "run", "run_all",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -33,13 +35,24 @@ class _Shared(TypedDict, total=False):
     config: StrPath | None
 
 
-class Options(_Shared, total=False):
-    """The options of `python -m pipeline run`."""
+class PushOptions(TypedDict, total=False):
+    """The options of `python -m pipeline push`."""
 
-    out: StrPath | None
     repo: str | None
     dry_run: bool | None
     public: bool | None
+    pr: bool | None
+    tag: str | None
+    replace: bool | None
+    config: StrPath | None
+
+
+class Options(_Shared, PushOptions, total=False):
+    """The options of `python -m pipeline run`."""
+
+    out: StrPath | None
+    license: str | None
+    ray: str | None
     format: Literal["auto", "transformers"] | None
     until: str | None
     skip: Collection[Literal["evaluate"]] | None
@@ -56,43 +69,58 @@ _SETTINGS = {
     "out": "out",
     "device": "device",
     "revision": "fetch.revision",
+    "license": "card.license",
     "format": "configure.format",
     **{
         name: f"evaluate.{name}"
         for name in ("dataset", "split", "dataset_labels", "limit", "seed", "precision", "expect_top1")
     },
-    **{name: f"publish.{name}" for name in ("repo", "public", "dry_run")},
+    **{name: f"publish.{name}" for name in ("repo", "public", "pr", "tag", "replace", "dry_run")},
 }
 
 
 def run(source: StrPath, **options: Unpack[Options]) -> Result:
     """Release one timm name or recipe file. Raises a `HubshipError` on any expected failure."""
-    return _release(*_job(source, options), options)
+    job = catalogue.job(os.fspath(source), *_layers(options, Options))
+    with closing(_attempts([job], options)) as attempts:
+        return next(attempts)()
 
 
 def run_all(sources: Iterable[StrPath], **options: Unpack[Options]) -> Iterator[Result]:
-    """Release each source in turn. A failure is a result with `ok` false, and does not stop the others.
+    """Release each name, recipe or glob. A failure is a result with `ok` false, and does not stop the others.
 
     Every recipe is checked before the first release starts.
     """
-    jobs = []
-    for source in sources:
-        try:
-            jobs.append(_job(source, options))
-        except HubshipError as error:
-            yield Result(ok=False, source=os.fspath(source), error=error.failure())
-    uses = Counter(settings.publish.repo for _, settings in jobs)
-    for name, settings in jobs:
-        try:
-            if (repo := settings.publish.repo) and not repo.endswith("/") and uses[repo] > 1:
-                raise InputError(f"Several sources would replace each other in {repo}.", "Give --repo NS/ instead.")
-            yield _release(name, settings, options)
-        except HubshipError as error:
-            yield (
-                error.result
-                if isinstance(error.result, Result)
-                else Result(ok=False, source=name, error=error.failure())
-            )
+    names = [os.fspath(source) for source in ([sources] if isinstance(sources, str) else sources)]
+    done = 0
+    try:
+        jobs, failures = catalogue.jobs(names, *_layers(options, Options))
+        yield from failures
+        names = [job.source for job in jobs]
+        for done, attempt in enumerate(_attempts(jobs, options), 1):
+            yield catalogue.outcome(names[done - 1], attempt)
+    except HubshipError as error:  # one that they all share
+        yield from (catalogue.failed(name, error) for name in names[done:])
+
+
+def push(folder: StrPath, **options: Unpack[PushOptions]) -> Result:
+    """Publish a folder that `run` built, if it is unchanged. Raises a `HubshipError` on any expected failure."""
+    settings = catalogue.load(*_layers(options, PushOptions))
+    return pushing.run(Path(folder).expanduser().resolve(), settings.publish)
+
+
+def cache(*, clean: bool = False) -> CacheSize:
+    """The cache's place and size. `clean` first removes all that no running process needs."""
+    with reporting_file_errors():
+        return housekeeping.report(clean=clean)
+
+
+def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str, str]]:
+    """Each recipe's path, a name that is unique among them, and its destination: a CI job's matrix."""
+    jobs, failures = catalogue.jobs([os.fspath(path) for path in recipes], [], {"publish.repo": repo})
+    for failure in filter(None, (result.error for result in failures)):
+        raise InputError(failure.cause, failure.remedy)
+    return [{"recipe": job.source, "name": job.label, "repo": catalogue.repo_of(job) or ""} for job in jobs]
 
 
 def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
@@ -110,8 +138,10 @@ def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
     )
 
 
-def _release(name: str, settings: recipe.Recipe, options: Options) -> Result:
-    return runner.release(name, settings, until=options.get("until"), refresh=bool(options.get("refresh")))
+def _attempts(jobs: list[catalogue.Job], options: Options) -> Generator[Callable[[], Result]]:
+    return catalogue.release(
+        jobs, until=options.get("until"), refresh=bool(options.get("refresh")), ray=options.get("ray")
+    )
 
 
 def _layers(options: Mapping[str, Any], allowed: type) -> tuple[list[Path], dict[str, object]]:
@@ -124,15 +154,3 @@ def _layers(options: Mapping[str, Any], allowed: type) -> tuple[list[Path], dict
         raise InputError(f"{min(unskippable)} cannot be skipped.", "Only evaluate can; --until stops a run early.")
     flags = {key: given.get(option) for option, key in _SETTINGS.items()} | {"evaluate.skip": bool(skip) or None}
     return [Path(given["config"])] if given.get("config") is not None else [], flags
-
-
-def _job(source: StrPath, options: Options) -> tuple[str, recipe.Recipe]:
-    """A source's timm name and its effective recipe."""
-    name = os.fspath(source)
-    files, flags = _layers(options, Options)
-    if not name.lower().endswith(recipe.SUFFIXES):
-        return name, recipe.load(files, flags)
-    settings = recipe.load([*files, Path(name)], flags)
-    if not settings.source:
-        raise InputError(f"{name} names no model.", "Add `source: <timm name>`, or pass the file as --config.")
-    return settings.source, settings

@@ -58,6 +58,16 @@ class UnknownRepoError(ServiceError):
     """The Hub shows no such repo. Where the user typed its name, that is bad input."""
 
 
+class UnreachableError(ServiceError):
+    """Every attempt failed."""
+
+
+class UnexpectedError(HubshipError):
+    """A fault of hubship or a library, reported as a failure so that the other models go on."""
+
+    status = 1
+
+
 @contextmanager
 def reporting_file_errors() -> Iterator[None]:
     try:

@@ -14,7 +14,6 @@ CARD = "README.md"
 PREDICTIONS = "predictions.csv"
 PLOT = "accuracy.png"
 MANIFEST = "release.json"
-RELEASE_FILES = (CONFIG, WEIGHTS, PROCESSOR, CARD, PREDICTIONS, PLOT, MANIFEST)
 
 LABEL_SETS = (
     "imagenet-1k",
@@ -24,6 +23,8 @@ LABEL_SETS = (
     "imagenet-22k",
     "imagenet-22k-ms",
 )
+
+Audience = Literal["private", "gated", "public"]
 
 
 def sha256_of(path: Path) -> str:
@@ -68,9 +69,12 @@ class File(Record):
 
 
 class License(Record):
-    id: str
+    id: str | None  # None where nobody states one
     name: str | None = None
     link: str | None = None
+    source_states: str | None = None  # differs from `id` where the user gave that
+    gated: bool = False
+    terms: dict[str, Any] = {}  # the source's `extra_gated_*` metadata
 
 
 class TimmTag(Record):
@@ -126,7 +130,12 @@ class Output(Record):
 
 class Destination(Record):
     repo: str
-    public: bool
+    public: bool | None  # None: a new repo is private, and an existing one may be either
+    pr: bool
+    tag: str | None
+    replace: bool
+    dry_run: bool
+    author: str | None  # whose open pull request may be updated; None where that is unknown
 
 
 class Fetched(Record):
@@ -249,6 +258,30 @@ class Published(Record):
     url: str
     private: bool
     changed: bool  # False where the repo already held this release
+    pull_request: int | None = None
+    tag: str | None = None
+
+
+class Changes(Record):
+    """What a push does to a repo's files, or would do."""
+
+    repo: str
+    added: tuple[str, ...]
+    changed: tuple[str, ...]
+    removed: tuple[str, ...]
+    refusal: str | None = None  # in a dry run: why the push would be refused
+
+
+class Delivery(Record):
+    changes: Changes
+    published: Published | None
+
+
+class CacheSize(Record):
+    ok: bool
+    path: Path
+    bytes: int
+    freed: int
 
 
 class Failure(Record):
@@ -288,5 +321,6 @@ class Result(Record):
     smoke_test: bool = False
     gate: Gate | None = None
     publish: Published | None = None
+    changes: Changes | None = None
     skipped: dict[str, str] = {}  # stage to reason
     error: Failure | None = None

@@ -1,25 +1,29 @@
 """The ordered stage table, and the loop that runs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from pipeline import preflight
+from huggingface_hub import constants
+
+from pipeline import housekeeping, preflight, workdir
 from pipeline.errors import HubshipError, InputError, VerificationError, reporting_file_errors
 from pipeline.evaluation import prediction_file, statistics
-from pipeline.photos import catalog
 from pipeline.progress import log
+from pipeline.publishing import publisher, rules
+from pipeline.publishing.access import Account
 from pipeline.recipe import Recipe
 from pipeline.records import (
     Built,
     Configured,
+    Delivery,
     Evaluated,
     Evaluation,
     Fetched,
     Model,
-    Published,
     Record,
     Result,
     Verified,
@@ -27,63 +31,96 @@ from pipeline.records import (
 from pipeline.sources import any_model
 from pipeline.workdir import Cache
 
+Known = dict[str, Any]  # settings, the plan's fields, and each finished stage's record under its name
+
 
 @dataclass(frozen=True)
 class Stage:
     name: str  # of its module in `pipeline.stages`
-    takes: str  # fields of the plan, and earlier stages' records; together they are its cache key
+    takes: str  # names in `Known`; together they are its cache key
     returns: type[Record]
     cached: bool = True  # a cached stage also gets an empty folder to write to
-    gate: Callable[[dict[str, Any]], None] | None = None  # judges the record, cached or not
+    gate: Callable[[Known], None] | None = None  # judges the record, cached or not
 
 
-def _accuracy_gate(known: dict[str, Any]) -> None:
+def _licence_gate(known: Known) -> None:
+    known["license"] = rules.licence(known["fetch"].license, known["recipe"].card)
+    rules.require_licence(known["license"], known["audience"])
+
+
+def _accuracy_gate(known: Known) -> None:
     known["gate"] = statistics.gate(known["evaluate"].score, known["recipe"].evaluate.expect_top1)
     statistics.enforce(known["gate"])
 
 
 EVALUATE = Stage("evaluate", "cache convert sample device precision", Evaluated, gate=_accuracy_gate)
+_ON_THE_CARD = "recipe versions source license sample output fetch configure convert verify evaluate"
 STAGES = (
-    Stage("fetch", "source", Fetched),
+    Stage("fetch", "source offline", Fetched, gate=_licence_gate),
     Stage("configure", "source", Configured),
     Stage("convert", "source fetch configure", Model),
     Stage("verify", "source fetch convert device", Verified),
     EVALUATE,
-    Stage("card", "cache recipe source sample output fetch configure convert verify evaluate", Built, cached=False),
-    Stage("publish", "cache source destination card", Published, cached=False),
+    Stage("card", f"cache {_ON_THE_CARD}", Built, cached=False),
+    Stage("publish", "cache destination card", Delivery, cached=False),
 )
 
 
-def release(name: str, recipe: Recipe, *, until: str | None, refresh: bool) -> Result:
-    """Run the stages for one source. A failure carries the result so far."""
-    known = _settings(recipe, refresh)
+def release(name: str, recipe: Recipe, account: Account, *, until: str | None, refresh: bool) -> Result:
+    """Run the stages for one source."""
+    with reporting_file_errors(), housekeeping.in_use():
+        return finish(start(name, recipe, account, until=until, refresh=refresh, device=recipe.device))
+
+
+def start(name: str, recipe: Recipe, account: Account, *, until: str | None, refresh: bool, device: str) -> Known:
+    known: Known = settings(recipe, refresh) | {"name": name}
+    with carrying_the_result(known):
+        known |= vars(preflight.plan(name, recipe, known["cache"], _stages_after(until), account, device))
+    return known
+
+
+def finish(known: Known) -> Result:
+    with carrying_the_result(known):
+        run_stages(STAGES, known)
+    return _result(known, None)
+
+
+def run_stages(stages: Iterable[Stage], known: Known) -> None:
+    """A stage whose record is known already is only judged."""
+    for stage in stages:
+        if stage.name in known.get("skipped", ()):
+            known[stage.name] = None
+            continue
+        if stage.name not in known:
+            known[stage.name] = _run(stage, known)
+        if stage.gate:
+            stage.gate(known)
+
+
+@contextmanager
+def carrying_the_result(known: Known) -> Iterator[None]:
+    """A failure says how far the run got."""
     try:
         with reporting_file_errors():
-            known |= vars(preflight.plan(name, recipe, known["cache"], _stages_after(until)))
-            for stage in STAGES:
-                if stage.name in known["skipped"]:
-                    known[stage.name] = None
-                else:
-                    _run(stage, known)
+            yield
     except HubshipError as error:
         if isinstance(error, VerificationError):
             known["verify"] = error.verified
-        error.result = _result(name, recipe, known, error)
+        error.result = _result(known, error)
         raise
-    return _result(name, recipe, known, None)
 
 
 def evaluate(name: str, recipe: Recipe, *, labels: str | None, predictions: Path | None, refresh: bool) -> Evaluation:
     """Run the evaluate stage alone, on any model. A failed gate carries the result."""
-    known = _settings(recipe, refresh)
-    with reporting_file_errors():
+    known = settings(recipe, refresh)
+    with reporting_file_errors(), housekeeping.in_use():
         if predictions:
             prediction_file.require_writable(predictions)
-        dataset = catalog.locate(recipe.evaluate, known["cache"])
+        dataset = preflight.locate_dataset(recipe, known["cache"])
         found = any_model.locate(name, recipe.fetch.revision, known["cache"])
         known["convert"] = found.model.model_copy(update={"label_set": labels})
         known["sample"] = preflight.choose_photos(dataset, recipe, known["cache"])
-        _run(replace(EVALUATE, gate=None), known)
+        run_stages([replace(EVALUATE, gate=None)], known)
         if predictions:
             prediction_file.write(predictions, known["evaluate"].predictions)
 
@@ -98,9 +135,15 @@ def evaluate(name: str, recipe: Recipe, *, labels: str | None, predictions: Path
     return result
 
 
-def _settings(recipe: Recipe, refresh: bool) -> dict[str, Any]:
-    cache = Cache(refresh=refresh)
-    return {"cache": cache, "recipe": recipe, "device": recipe.device, "precision": recipe.evaluate.precision}
+def settings(recipe: Recipe, refresh: bool) -> Known:
+    return {
+        "cache": Cache(refresh=refresh),
+        "recipe": recipe,
+        "device": recipe.device,
+        "precision": recipe.evaluate.precision,
+        "versions": workdir.versions(),
+        "offline": constants.is_offline_mode(),
+    }
 
 
 def _stages_after(until: str | None) -> dict[str, str]:
@@ -110,7 +153,7 @@ def _stages_after(until: str | None) -> dict[str, str]:
     return dict.fromkeys(names[names.index(until) + 1 :], f"the run stops after {until}") if until else {}
 
 
-def _run(stage: Stage, known: dict[str, Any]) -> None:
+def _run(stage: Stage, known: Known) -> Any:
     inputs = {name: known[name] for name in stage.takes.split()}
 
     def work(*folder: Path) -> Any:
@@ -118,24 +161,24 @@ def _run(stage: Stage, known: dict[str, Any]) -> None:
         # Imported only now, so that a cached run never imports torch.
         return import_module(f"pipeline.stages.{stage.name}").run(*folder, **inputs)
 
-    known[stage.name] = known["cache"].step(stage.name, inputs, stage.returns, work) if stage.cached else work()
-    if stage.gate:
-        stage.gate(known)
+    return known["cache"].step(stage.name, inputs, stage.returns, work) if stage.cached else work()
 
 
-def _result(name: str, recipe: Recipe, known: dict[str, Any], error: HubshipError | None) -> Result:
-    source, evaluated, built = known.get("source"), known.get("evaluate"), known.get("card")
+def _result(known: Known, error: HubshipError | None) -> Result:
+    source, evaluated, built, delivery = map(known.get, ("source", "evaluate", "card", "publish"))
+    previewed = {"publish": publisher.DRY_RUN} if delivery and not delivery.published else {}
     return Result(
         ok=error is None,
-        source=source.name if source else name,
+        source=source.name if source else known["name"],
         revision=source and source.revision,
         format=source and "transformers",
         folder=built and built.folder,
         verify=known.get("verify"),
         evaluate=evaluated and evaluated.score,
-        smoke_test=bool(evaluated and recipe.evaluate.is_smoke_test(evaluated.score.images)),
+        smoke_test=bool(evaluated and known["recipe"].evaluate.is_smoke_test(evaluated.score.images)),
         gate=known.get("gate"),
-        publish=known.get("publish"),
-        skipped=known.get("skipped", {}),
+        publish=delivery and delivery.published,
+        changes=delivery and delivery.changes,
+        skipped=known.get("skipped", {}) | previewed,
         error=error.failure() if error else None,
     )

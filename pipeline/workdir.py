@@ -6,15 +6,16 @@ import os
 import platform
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TypeVar
 
 from filelock import FileLock
 from pydantic import ValidationError
 
-from pipeline import resources
+from pipeline import housekeeping, resources
 from pipeline.progress import log
 from pipeline.records import File, Record
 
@@ -29,11 +30,15 @@ _LIBRARIES = (
 @cache
 def versions() -> dict[str, str]:
     """The versions that can change a release's bytes, read without importing anything."""
-    return {"python": platform.python_version()} | {name: version(name) for name in _LIBRARIES}
+    found = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with suppress(PackageNotFoundError):  # a job that only pushes has few of them
+            found[name] = version(name)
+    return found
 
 
 @cache
-def _code_hash() -> str:
+def code_hash() -> str:
     # Installs from git share a version number, so the code itself is part of every key.
     digest = hashlib.sha256()
     for path in sorted(resources.PACKAGE.rglob("*.py")):
@@ -65,28 +70,35 @@ def _files(value: object) -> Iterator[File]:
 
 class Cache:
     def __init__(self, *, refresh: bool = False) -> None:
-        default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hubship"
-        self.root = Path(os.environ.get("PIPELINE_CACHE") or default).expanduser().resolve()
+        self.root = housekeeping.root()
         self.refresh = refresh
 
     @staticmethod
     def key(inputs: object) -> str:
-        text = json.dumps([inputs, versions(), _code_hash(), _gpu_hint()], default=_identity, sort_keys=True)
+        text = json.dumps([inputs, versions(), code_hash(), _gpu_hint()], default=_identity, sort_keys=True)
         return hashlib.sha256(text.encode()).hexdigest()[:32]
+
+    def holds(self, name: str, inputs: object, returns: type[Record]) -> bool:
+        return not self.refresh and bool(_stored(self._entry(name, inputs), returns))
+
+    def _entry(self, name: str, inputs: object) -> Path:
+        return self.root / "steps" / name / self.key(inputs)
 
     def step(self, name: str, inputs: object, returns: type[R], build: Callable[[Path], R]) -> R:
         """Return the record that `build(empty_folder)` gives, or gave before for the same inputs."""
-        entry = self.root / name / self.key(inputs)
+        entry = self._entry(name, inputs)
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
             if not self.refresh and (record := _stored(entry, returns)):
                 log.info("%s: cached", name)
+                housekeeping.touch(entry)
                 return record
             shutil.rmtree(entry, ignore_errors=True)
             (entry / "files").mkdir(parents=True)
             try:
                 record = build(entry / "files")
                 (entry / "record.json").write_text(record.model_dump_json(), encoding="utf-8")
+                housekeeping.touch(entry)
             except BaseException:
                 shutil.rmtree(entry, ignore_errors=True)
                 raise

@@ -19,7 +19,9 @@ settings.load_profile("seeded")
 # huggingface_hub reads its variables once, on import, so they are set before any test module is collected.
 _HUB = loopback.Hub()
 _HOME = Path(tempfile.mkdtemp(prefix="hubship-tests-"))
-for _name in [name for name in os.environ if name.startswith(("HF_", "HUGGING_FACE_", "HUGGINGFACE_"))]:
+for _name in [
+    name for name in os.environ if name.startswith(("HF_", "HUGGING_FACE_", "HUGGINGFACE_", "GITHUB_", "PIPELINE_"))
+]:
     del os.environ[_name]
 os.environ |= {
     "HF_ENDPOINT": _HUB.url,
@@ -44,8 +46,10 @@ def micro_model():
 @pytest.fixture
 def hub(micro_model, tmp_path, monkeypatch):
     """An empty Hub but for the micro model, and an empty working directory."""
+    from pipeline.hub import client
     from tests.support import micro
 
+    monkeypatch.setattr(client, "FIRST_WAIT", 0.001)
     _HUB.reset()
     micro.serve(_HUB, micro.NAME, micro_model, sha="a" * 40)
     monkeypatch.chdir(tmp_path)
@@ -75,6 +79,31 @@ def _call(*args):
 def cli(hub):
     """Calls `run ... --json` in this process."""
     return partial(_call, "run")
+
+
+@pytest.fixture
+def command(hub):
+    """Calls any command with `--json` in this process."""
+    return _call
+
+
+@pytest.fixture
+def push(hub, token, micro_release):
+    """Calls `push FOLDER`, by default on the micro release."""
+    return lambda *args, folder=micro_release: _call("push", folder, *args)
+
+
+@pytest.fixture(scope="session")
+def other_release(tmp_path_factory, photo_folder):
+    """The same model with other weights, and with an accuracy."""
+    import pipeline
+    from tests.support import micro
+
+    _HUB.reset()
+    micro.serve(_HUB, micro.NAME, micro.randomised(micro.NAME, seed=9), sha="b" * 40)
+    out = tmp_path_factory.mktemp("other")
+    (out / "ten.yaml").write_text("evaluate.min_images: 10")
+    return pipeline.run(micro.NAME, out=out, dataset=photo_folder, config=out / "ten.yaml", dry_run=True).folder
 
 
 @pytest.fixture

@@ -28,7 +28,8 @@ def test_a_second_run_imports_no_torch_and_touches_no_file(cli, hub, token, phot
     first = cli(*args).json
     stamps = {path: path.stat().st_ctime_ns for path in Path(first["folder"]).iterdir()}
     done, modules = imported("run", *args, "--json")
-    assert json.loads(done.stdout) == first | {"publish": first["publish"] | {"changed": False}}
+    nothing_new = {"publish": first["publish"] | {"changed": False}, "changes": first["changes"] | {"added": []}}
+    assert json.loads(done.stdout) == first | nothing_new
     assert not modules & {"torch", "timm", "transformers", "datasets"}
     assert {path: path.stat().st_ctime_ns for path in Path(first["folder"]).iterdir()} == stamps
 

@@ -1,10 +1,17 @@
+import json
+from pathlib import Path
+
+import jsonschema
 import pytest
+import timm
 import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pipeline
-from pipeline import recipe
+from pipeline import recipe, resources
+from pipeline.recipe import schema
+from tests.support import micro
 
 CLEAN = "device: cpu\nevaluate:\n  limit: all\n  min_images: 100\n"
 
@@ -28,7 +35,8 @@ def test_a_flag_beats_the_recipe_which_beats_the_defaults(load):
 
 def test_the_defaults_are_the_safe_ones():
     settings = recipe.load([], {})
-    assert (settings.publish.public, settings.evaluate.min_images, settings.evaluate.limit) == (False, 1000, 1000)
+    assert (settings.publish.public, settings.evaluate.min_images, settings.evaluate.limit) == (None, 1000, 1000)
+    assert not settings.publish.replace
 
 
 @pytest.mark.parametrize(
@@ -44,7 +52,7 @@ def test_the_defaults_are_the_safe_ones():
     ],
 )
 def test_a_recipe_as_people_save_it_reads_like_a_clean_one(content, load):
-    assert load(content) == load(CLEAN)
+    assert load(content).model_dump() == load(CLEAN).model_dump()
 
 
 @pytest.mark.parametrize(
@@ -64,6 +72,17 @@ def test_a_recipe_as_people_save_it_reads_like_a_clean_one(content, load):
         ("device: gpu", "auto, cpu, cuda or cuda:N"),
         ("publish:\n  repo: swin", "NS/NAME"),
         ("publish:\n  repo: a/b--c", "publish.repo cannot be 'a/b--c'"),
+        ("device: cdua", "Did you mean cuda?"),
+        ("evaluate.precision: fp23", "Did you mean fp32?"),
+        ("evaluate.limit: al", "Did you mean all?"),
+        ("evaluate.dataset_labels: imagenet1k", "Did you mean imagenet-1k?"),
+        ("publish.public: ture", "Did you mean true?"),
+        ("evaluate.expect_top1: 0.81", "in percent"),
+        ("publish.tag: 1.10", "valid string"),
+        ("publish.tag: main", "a tag's name"),
+        ("publish: {pr: true, tag: v1}", "do not go together"),
+        ("card.license: other", "needs card.license_name"),
+        ("card.license: MIT License", "id of a licence"),
         ("- a", "does not hold settings"),
         ("a: &a {b: 1}\nc: {<<: *a}", "plain name"),
         ("out: !!python/object/apply:os.getcwd []", "not valid YAML"),
@@ -78,6 +97,50 @@ def test_a_mistake_is_named_with_its_file(content, message, load):
         load(content)
     assert message in str(caught.value)
     assert "mine.yaml" in caught.value.cause
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("source: swin_micor", "In mine.yaml, source: timm"),
+        (f"source: {micro.NAME}\nevaluate.dataset: sampels", "In mine.yaml, evaluate.dataset: The dataset sampels"),
+    ],
+)
+def test_a_name_that_is_looked_up_later_is_named_with_its_file(content, message, cli):
+    Path("mine.yaml").write_text(f"{content}\nevaluate.skip: {'dataset' not in content}")
+    error = cli("mine.yaml").json["error"]
+    assert (error["cause"].startswith(message), error["remedy"].startswith("Did you mean")) == (True, True)
+
+
+SCHEMA = json.loads((resources.CONFIGS / "recipe.schema.json").read_text())
+
+
+def test_the_stored_schema_is_current():
+    assert schema.build() == SCHEMA, "run: python -m pipeline schema > configs/recipe.schema.json"
+
+
+def test_each_imagenet_1k_swin_has_a_valid_recipe_with_its_score():
+    paths = sorted(resources.CONFIGS.glob("swin_*.yaml"))
+    assert {path.stem for path in paths} == set(timm.list_pretrained("swin_*_patch4_*in1k"))
+    for path in [*paths, resources.CONFIGS / "default.yaml"]:
+        jsonschema.validate(yaml.safe_load(path.read_text()), SCHEMA)
+    for path in paths:
+        settings = recipe.load([path], {})
+        assert (settings.source, 80 < settings.evaluate.expect_top1 < 88) == (path.stem, True)
+
+
+VALUES = [None, True, 0, 5, 81.4, "all", "fp32", "cuda:1", "a/b", "v1.0", "mit", "imagenet-1k", "two words", []]
+
+
+def test_the_loader_takes_what_the_schema_takes_and_both_refuse_unknown_keys(load):
+    validator = jsonschema.Draft7Validator(SCHEMA)
+    sections = {name: shape["properties"] for name, shape in SCHEMA["properties"].items() if "properties" in shape}
+    documents = [{name: {key: value}} for name, keys in sections.items() for key in keys for value in VALUES]
+    valid = list(filter(validator.is_valid, documents))
+    assert 50 < len(valid) < len(documents) / 2
+    for document in valid:
+        load(yaml.safe_dump(document))
+    assert not validator.is_valid({"evaluate": {"limt": 5}})
 
 
 names = st.sampled_from(["evaluate", "publish", "limit", "repo", "out", "device", "public", "a.b", "", 1, None])

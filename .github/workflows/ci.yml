@@ -20,21 +20,26 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        include:
-          - { constraints: constraints.txt, command: .ci/run }
-          # The linters' findings depend on the libraries' versions, so they run on the pinned ones only.
-          - { constraints: constraints-oldest.txt, command: make test }
+        constraints: [constraints.txt, constraints-oldest.txt]
     env:
       CONSTRAINTS: ${{ matrix.constraints }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - uses: actions/cache@v4
+      - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: ~/.cache/huggingface/hub
           key: models-${{ hashFiles('tests/test_real_weights.py') }}
-      - run: ${{ matrix.command }}
+      - name: Install actionlint
+        run: |
+          go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
+          echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
+      - if: matrix.constraints == 'constraints.txt'
+        run: .ci/run
+      # The linters' findings depend on the libraries' versions, so they run on the pinned ones only.
+      - if: matrix.constraints != 'constraints.txt'
+        run: make test

@@ -1,11 +1,10 @@
 """Parse, call, print. Only click is imported up front, which keeps `--help` quick."""
 
-import logging
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import redirect_stdout
+import json
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
@@ -19,10 +18,6 @@ def main() -> None:
 
     Exit status: 0 done; 1 a check or gate failed; 2 bad input or usage; 3 a service refused or is unreachable.
     """
-    log = logging.getLogger("pipeline")
-    log.handlers = [logging.StreamHandler(sys.stderr)]
-    log.setLevel(logging.INFO)
-    log.propagate = False
 
 
 _SHARED = (
@@ -36,29 +31,37 @@ _SHARED = (
     click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: auto]"),
     click.option("--precision", metavar="auto|fp32", help="auto rechecks half precision in fp32.  [default: auto]"),
     click.option("--refresh", is_flag=True, help="Ignore the cache."),
-    click.option("--config", metavar="FILE", help="Recipe. A flag beats the recipe, which beats the defaults."),
-    click.option("--json", "as_json", is_flag=True, help="Print one JSON object per model on stdout."),
 )
+_PUBLISHING = (
+    click.option("--repo", metavar="NS/NAME", help="Destination; NS/ names a namespace.  [default: the token's owner]"),
+    click.option("--dry-run", is_flag=True, default=None, help="Write nothing to the Hub, and say what would change."),
+    click.option("--public/--private", default=None, help="Visibility of a new repo.  [default: private]"),
+    click.option("--pr/--no-pr", default=None, help="Open a pull request, or update the open one."),
+    click.option("--tag", metavar="T", help="Tag the release's commit. An existing tag is never moved."),
+    click.option("--replace", is_flag=True, default=None, help="Replace weights that hubship did not publish."),
+)
+_CONFIG = click.option("--config", metavar="FILE", help="Recipe. A flag beats the recipe, which beats the defaults.")
+_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line on stdout.")
 
 
-def _shared_options(command: Callable[..., None]) -> Callable[..., None]:
-    return reduce(lambda decorated, option: option(decorated), reversed(_SHARED), command)
+def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
 @main.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", help="Each finished repo is DIR/<name>/.  [default: releases]")
-@click.option("--repo", metavar="NS/NAME", help="Destination; NS/ names a namespace.  [default: the token's owner]")
-@click.option("--dry-run", is_flag=True, default=None, help="Build everything, and write nothing to the Hub.")
-@click.option("--public/--private", default=None, help="Visibility of a new repo.  [default: private]")
+@_with(*_PUBLISHING)
+@click.option("--license", metavar="ID", help="The release's licence.  [default: the source's]")
+@click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster; local starts one.")
 @click.option("--format", metavar="auto|transformers", help="Format of the release.  [default: auto]")
 @click.option("--until", metavar="STAGE", help="Stop after fetch, configure, convert, verify, evaluate or card.")
 @click.option("--skip", metavar="evaluate", multiple=True, help="Measure and claim no accuracy.")
-@_shared_options
+@_with(*_SHARED, _CONFIG, _JSON)
 def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Fetch, configure, convert, verify, evaluate, document and publish each SOURCE.
 
-    SOURCE is a timm name, bare or tagged, or a recipe .yaml. With no token and no --repo, nothing is pushed.
+    SOURCE is a timm name, a recipe .yaml, or a glob of either. With no token and no --repo, nothing is pushed.
     """
     from pipeline import api
 
@@ -69,7 +72,7 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.argument("model")
 @click.option("--labels", metavar="SET", help="The classes of a model that names none, such as imagenet-1k.")
 @click.option("--predictions", metavar="FILE", help="Write each photo's answers to this CSV file.")
-@_shared_options
+@_with(*_SHARED, _CONFIG, _JSON)
 def evaluate(model: str, as_json: bool, **options: Any) -> None:
     """Measure the top-1 and top-5 accuracy of MODEL, through its own preprocessing.
 
@@ -87,19 +90,62 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
     _report(outcome(), as_json)
 
 
-def _report(results: Iterator[Any], as_json: bool) -> None:
-    """Prints each result as it comes, and exits with the worst status."""
-    from pipeline.cli import summary
+@main.command()
+@click.argument("folder")
+@_with(*_PUBLISHING, _CONFIG, _JSON)
+def push(folder: str, as_json: bool, **options: Any) -> None:
+    """Publish a FOLDER that `run` built, after rechecking every hash in its release.json."""
+    from pipeline import api, catalogue
 
-    stdout, status = sys.stdout, 0
-    with redirect_stdout(sys.stderr):  # whatever a library prints is progress
-        try:
-            for result in results:
-                click.echo(summary.render(result), file=stdout if result.ok and not as_json else sys.stderr)
-                if as_json:
-                    click.echo(result.model_dump_json(), file=stdout)
-                status = max(status, result.error.status if result.error else 0)
-        except KeyboardInterrupt:
-            click.echo("Interrupted. Finished stages are cached.")
-            status = 130
-    sys.exit(status)
+    def outcome() -> Iterator[Any]:
+        yield catalogue.outcome(folder, lambda: api.push(folder, **options))
+
+    _report(outcome(), as_json)
+
+
+@main.command()
+@click.option("--clean", is_flag=True, help="Remove all that no running process needs.")
+@_JSON
+def cache(clean: bool, as_json: bool) -> None:
+    """Show where the cache is and how large."""
+    with _failing("cache", as_json):
+        found = pipeline.cache(clean=clean)
+    freed = f"; freed {found.freed / 1e9:.2f} GB" if clean else ""
+    click.echo(found.model_dump_json() if as_json else f"{found.path}: {found.bytes / 1e9:.2f} GB{freed}")
+
+
+@main.command()
+@click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True)
+@click.option("--repo", metavar="NS/NAME", help="Destination; NS/ names a namespace.  [default: each recipe's]")
+@_JSON
+def matrix(recipes: tuple[str, ...], repo: str | None, as_json: bool) -> None:
+    """Check each RECIPE, and print a GitHub Actions matrix of them and their destinations."""
+    from pipeline import api
+
+    with _failing("matrix", as_json):
+        click.echo(json.dumps({"include": api.matrix(recipes, repo)}))
+
+
+@main.command()
+@_JSON
+def schema(as_json: bool) -> None:
+    """Print the recipes' JSON Schema."""
+    from pipeline.recipe.schema import build
+
+    click.echo(json.dumps(build(), indent=None if as_json else 2))
+
+
+@contextmanager
+def _failing(command: str, as_json: bool) -> Iterator[None]:
+    from pipeline import api, catalogue
+
+    try:
+        yield
+    except api.HubshipError as error:
+        _report([catalogue.failed(command, error)], as_json)
+
+
+def _report(results: Iterable[Any], as_json: bool) -> NoReturn:
+    from pipeline.cli import reporting
+
+    reporting.report(results, as_json)

@@ -1,13 +1,17 @@
 """What a person reads when a run ends."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
-from pipeline.records import Evaluation, Gate, Result, Score, Unscored
+from pipeline.records import Changes, Evaluation, Gate, Result, Score, Unscored
 
+Outcome = Result | Evaluation | Unscored
 Rows = Iterator[tuple[str, str]]
 
+COLUMNS = ("Model", "Status", "Top-1", "Result")
 
-def render(result: Result | Evaluation | Unscored) -> str:
+
+def render(result: Outcome) -> str:
     lines = []
     if isinstance(result, Result):
         lines = _table(result.source, result.revision, _release_rows(result))
@@ -18,6 +22,32 @@ def render(result: Result | Evaluation | Unscored) -> str:
     if result.error:
         lines += ["", f"Error: {result.error.cause}", result.error.remedy]
     return "\n".join(lines)
+
+
+def row(result: Outcome) -> tuple[str, str, str, str]:
+    """One line of a table with `COLUMNS`."""
+    name, score, where = (
+        (result.source, result.evaluate, _where(result))
+        if isinstance(result, Result)
+        else (result.model, result if isinstance(result, Evaluation) else None, "")
+    )
+    top1 = f"{score.top1:.1f}% of {score.images:,}" if score else ""
+    if result.error:
+        return name, f"FAILED ({result.error.status})", top1, " ".join(result.error.cause.split())
+    return name, "ok", top1, where
+
+
+def _where(result: Result) -> str:
+    if result.publish:
+        return result.publish.url + ("" if result.publish.changed else " (unchanged)")
+    return "; ".join(text for _, text in _preview_rows(result.changes)) if result.changes else str(result.folder or "")
+
+
+def overview(results: Sequence[Outcome]) -> str:
+    rows = [COLUMNS, *map(row, results)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
+    return "\n".join(["", *lines, f"{sum(result.ok for result in results)} of {len(results)} succeeded."])
 
 
 def _table(name: str, revision: str | None, rows: Rows) -> list[str]:
@@ -56,14 +86,27 @@ def _release_rows(result: Result) -> Rows:
     if published := result.publish:
         state = "commit" if published.changed else "already there, in commit"
         visibility = "private" if published.private else "public"
-        yield "published", f"{published.url} ({visibility}; {state} {published.commit[:12]}; read back and equal)"
+        tagged = f"; tagged {published.tag}" if published.tag else ""
+        about = f"{visibility}; {state} {published.commit[:12]}{tagged}; read back and equal"
+        yield "proposed" if published.pull_request else "published", f"{published.url} ({about})"
+    elif result.changes:
+        yield from _preview_rows(result.changes)
     if result.ok:
         for stage, reason in result.skipped.items():
             yield stage, f"skipped: {reason}"
 
 
+def _preview_rows(changes: Changes) -> Rows:
+    verbs = {"add": changes.added, "change": changes.changed, "remove": changes.removed}
+    yield "dry run", f"a push to {changes.repo} would{'' if any(verbs.values()) else ' change nothing'}"
+    yield from (("", f"{verb} {', '.join(names)}") for verb, names in verbs.items() if names)
+    if changes.refusal:
+        yield "refused", " ".join(changes.refusal.split())
+
+
 def _how_to_push(result: Result) -> Iterator[str]:
-    yield "To push it, set HF_TOKEN and repeat the command with --repo NS/NAME, without --dry-run or --until."
-    yield "Finished stages are cached."
     if result.smoke_test:
-        yield "A push also needs a larger --dataset or --limit, or --skip evaluate."
+        yield "To push it, first build it with a larger --dataset or --limit, or with --skip evaluate."
+    repo = result.changes.repo if result.changes else "NS/NAME"
+    yield f"{'Then' if result.smoke_test else 'To push it,'} set HF_TOKEN and run:"
+    yield f"  python -m pipeline push {shlex.quote(str(result.folder))} --repo {repo}"

@@ -1,6 +1,5 @@
 """Decoded pixels on disk: a file per geometry and photo content, within a limit on their total size."""
 
-import math
 import os
 import shutil
 import zlib
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from uuid import uuid4
 
-from pipeline.errors import InputError
+from pipeline import housekeeping
 
 DEFAULT_GB = 8  # holds ImageNet-val at 224 pixels
 
@@ -32,7 +31,7 @@ class PixelCache(NamedTuple):
         return pixels if stored[size:] == _checksum(pixels) else None
 
     def write(self, sha256: str, pixels: bytes) -> bool:
-        partial = self.folder / uuid4().hex
+        partial = self.path(f"{sha256}.{uuid4().hex}")
         try:
             partial.write_bytes(pixels + _checksum(pixels))
             partial.replace(self.path(sha256))
@@ -56,12 +55,13 @@ class Budget:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # the photos may be private
         self._older: list[tuple[int, int, Path]] = []
         with os.scandir(folder) as entries:
-            for entry in entries:
+            for entry in (entry for entry in entries if housekeeping.PIXEL_FILE.fullmatch(entry.name)):
                 with suppress(FileNotFoundError):  # another run evicted it
                     self._older.append((entry.stat().st_mtime_ns, entry.stat().st_size, Path(entry)))
         self._older.sort(reverse=True)
         self._used = sum(size for _, size, _ in self._older)
-        self._limit = min(_configured_limit(), (shutil.disk_usage(folder).free + self._used) / 4)
+        configured = housekeeping.limit("PIPELINE_PIXEL_CACHE_GB", DEFAULT_GB)
+        self._limit = min(configured, (shutil.disk_usage(folder).free + self._used) / 4)
         self.is_full = not self._make_room(1)
 
     def admit(self, path: Path, pixels: int) -> None:
@@ -82,11 +82,3 @@ class Budget:
                 path.unlink()
             self._used -= freed
         return self._used + size <= self._limit
-
-
-def _configured_limit() -> float:
-    setting = os.environ.get("PIPELINE_PIXEL_CACHE_GB") or DEFAULT_GB
-    with suppress(ValueError):
-        if 0 <= float(setting) < math.inf:
-            return float(setting) * 1e9
-    raise InputError(f"PIPELINE_PIXEL_CACHE_GB cannot be {setting!r}.", "Set it to a number; 0 keeps no pixels.")

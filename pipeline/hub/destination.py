@@ -1,54 +1,88 @@
-"""What a destination repo holds now, and whether a release may replace it."""
+"""What a destination repo holds now."""
 
-import re
+import hashlib
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from huggingface_hub import RepoFile
-from huggingface_hub.errors import RepositoryNotFoundError
 
-from pipeline.errors import CheckError
+from pipeline.errors import UnknownRepoError
 from pipeline.hub import client, download
-from pipeline.records import CARD, MANIFEST, RELEASE_FILES, listed_hashes
+from pipeline.records import MANIFEST, Audience
 
-# The card that the Hub's "new model" form writes. Replacing it loses nobody's work.
-_LICENSE_ONLY_CARD = re.compile(rb"---\s+license: *[\w.-]+\s+---\s*")
+PULL_REQUEST_TITLE = "hubship: "  # how the title of ours starts
 
 
 @dataclass(frozen=True)
 class Head:
-    commit: str | None
-    private: bool
-    hashes: dict[str, str]  # of the files that a release writes or removes
+    repo: str
+    commit: str
+    audience: Audience
+    files: dict[str, str | None]  # name to SHA-256, which the Hub lists for large files only
+
+    def content(self, name: str) -> bytes:
+        def fetch() -> bytes:
+            with download.stream(client.writer(), self.repo, self.commit, name) as response:
+                return bytes(response.read())
+
+        return client.call(f"read {name} of {self.repo}", fetch) if name in self.files else b""
+
+    def hashes(self, names: Iterable[str]) -> dict[str, str]:
+        """Of those that are there."""
+        there = {name: self.files[name] for name in names if name in self.files}
+        unlisted = served_hashes(self.repo, self.commit, [name for name, listed in there.items() if not listed])
+        return {name: listed or unlisted[name] for name, listed in there.items()}
+
+    def manifest(self) -> bytes:
+        return self.content(MANIFEST)
 
 
-def inspect(repo: str) -> Head | None:
-    """The repo's head, or None if there is no such repo. Refuses one where a release would destroy other work."""
-    with client.attempting(f"read {repo}"):
-        api = client.api()
-        try:
-            info = api.model_info(repo)
-        except RepositoryNotFoundError:
-            return None
-        if not (commit := info.sha):
-            return Head(None, bool(info.private), {})
+def head(repo: str, revision: str | None = None) -> Head | None:
+    """None if there is no such repo, or none that this token may see."""
+    api = client.writer()
+    try:
+        info = client.call(f"read {repo}", lambda: api.model_info(repo, revision=revision))
+    except UnknownRepoError:
+        return None
+    audience: Audience = "private" if info.private else "gated" if info.gated else "public"
+    if not (commit := info.sha):
+        return Head(repo, "", audience, {})
+    tree = client.call(f"read {repo}", lambda: list(api.list_repo_tree(repo, revision=commit, recursive=True)))
+    files = {file.path: file.lfs.sha256 if file.lfs else None for file in tree if isinstance(file, RepoFile)}
+    return Head(repo, commit, audience, files)
 
-        def hash_of(file: RepoFile) -> str:
-            return file.lfs.sha256 if file.lfs else download.sha256(repo, commit, file.path)
 
-        tree = api.list_repo_tree(repo, revision=commit)
-        files = {file.path: file for file in tree if isinstance(file, RepoFile) and file.path in RELEASE_FILES}
-        with ThreadPoolExecutor(len(RELEASE_FILES)) as pool:
-            hashes = dict(zip(files, pool.map(hash_of, files.values()), strict=True))
+def served_hashes(repo: str, commit: str, names: list[str]) -> dict[str, str]:
+    def sha256(name: str) -> str:
+        digest = hashlib.sha256()
+        with download.stream(client.writer(), repo, commit, name) as response:
+            for chunk in response.iter_bytes():
+                digest.update(chunk)
+        return digest.hexdigest()
 
-        ours = listed_hashes(download.content(repo, commit, MANIFEST)) if MANIFEST in hashes else {}
-        foreign = sorted(name for name, sha256 in hashes.items() if ours.get(name) != sha256)
-        if CARD in foreign and _LICENSE_ONLY_CARD.fullmatch(download.content(repo, commit, CARD)):
-            foreign.remove(CARD)
-    if foreign:
-        raise CheckError(
-            f"A release would replace files in {repo} that hubship did not write, or that were edited since: "
-            f"{', '.join(foreign)}.",
-            "Choose another --repo, or rename or delete these files on the Hub first.",
-        )
-    return Head(commit, bool(info.private), hashes)
+    with ThreadPoolExecutor(8) as pool:
+        hashes = pool.map(lambda name: client.call(f"read {name} of {repo}", lambda: sha256(name)), names)
+        return dict(zip(names, hashes, strict=True))
+
+
+def has_tag(repo: str, tag: str) -> bool:
+    refs = client.call(f"list the tags of {repo}", lambda: client.writer().list_repo_refs(repo))
+    return any(ref.name == tag for ref in refs.tags)
+
+
+def pull_request(repo: str, author: str | None) -> int | None:
+    """The oldest open one of ours."""
+
+    def numbers() -> list[int]:
+        found = client.writer().get_repo_discussions(repo, discussion_type="pull_request", discussion_status="open")
+        return [
+            request.num
+            for request in found
+            if request.is_pull_request
+            and request.status == "open"
+            and request.title.startswith(PULL_REQUEST_TITLE)
+            and author in (None, request.author)
+        ]
+
+    return min(client.call(f"list the pull requests of {repo}", numbers), default=None)

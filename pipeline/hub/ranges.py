@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from huggingface_hub import try_to_load_from_cache
-from huggingface_hub.utils import hf_raise_for_status
 
 from pipeline.hub import client, download
 
@@ -15,15 +14,17 @@ def opener(repo: str, commit: str, name: str) -> Callable[[], io.RawIOBase] | No
     """Opens the file in place. None if it is downloaded already, or if the server sends only whole files."""
     if isinstance(try_to_load_from_cache(repo, name, revision=commit, repo_type="dataset"), str):
         return None
-    with client.attempting(f"read {name} from {repo}"), _get(repo, commit, name, 0, 1) as response:
-        hf_raise_for_status(response)
-        size = response.headers.get("Content-Range", "").rpartition("/")[2]
+    size = _get(repo, commit, name, 0, 1, lambda response: response.headers.get("Content-Range", "")).rpartition("/")[2]
     return partial(_RemoteFile, repo, commit, name, int(size)) if size.isdecimal() else None
 
 
-def _get(repo: str, commit: str, name: str, start: int, end: int) -> Any:
-    headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
-    return download.stream(repo, commit, name, "dataset", headers)
+def _get(repo: str, commit: str, name: str, start: int, end: int, take: Callable[[Any], Any]) -> Any:
+    def request() -> Any:
+        headers = {"Range": f"bytes={start}-{end - 1}", "Accept-Encoding": "identity"}
+        with download.stream(client.reader(), repo, commit, name, "dataset", headers) as response:
+            return take(response)
+
+    return client.call(f"read {name} from {repo}", request)
 
 
 class _RemoteFile(io.RawIOBase):
@@ -43,9 +44,4 @@ class _RemoteFile(io.RawIOBase):
         if start >= end:
             return b""
         self._position = end
-        with (
-            client.attempting(f"read {self._name} from {self._repo}"),
-            _get(self._repo, self._commit, self._name, start, end) as response,
-        ):
-            hf_raise_for_status(response)
-            return bytes(response.read())
+        return bytes(_get(self._repo, self._commit, self._name, start, end, lambda response: response.read()))

@@ -83,7 +83,7 @@ def _preset(option: str, preset: Preset, split: str | None, revision: str | None
         return Dataset(option=option, path=path, files=tuple(files), stamp=local.stamp(path, files), **fields)
 
     repo = preset["repo"]
-    commit = download.pin_dataset(repo, revision)
+    commit = download.pin(repo, revision, "dataset")
 
     def describe(work: Path) -> Dataset:
         files = dataset_card.matching(sorted(download.listing(repo, commit, "dataset")), [preset["glob"]])
@@ -97,7 +97,7 @@ def _preset(option: str, preset: Preset, split: str | None, revision: str | None
 
 
 def _hub(repo: str, config: str | None, revision: str | None, split: str | None, cache: Cache) -> Dataset:
-    commit = download.pin_dataset(repo, revision)
+    commit = download.pin(repo, revision, "dataset")
     title = f"{repo}:{config}" if config else repo
 
     def describe(work: Path) -> Dataset:

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from itertools import count
 from pathlib import Path
 
@@ -25,18 +26,24 @@ def require_writable(folder: Path) -> None:
         )
 
 
+def locked(folder: Path) -> AbstractContextManager[object]:
+    # Where we cannot write, no run of ours replaces the folder.
+    writable = os.access(folder.parent, os.W_OK)
+    return FileLock(folder.with_name(f".{folder.name}.lock")) if writable else nullcontext()
+
+
 def write(folder: Path, files: Mapping[str, File | bytes]) -> Built:
-    hashes = {name: str(manifest.entry(content)["sha256"]) for name, content in files.items()}
-    staging, retired, lock = (folder.with_name(f".{folder.name}.{role}") for role in ("new", "old", "lock"))
+    hashes = {name: manifest.sha256(content) for name, content in files.items()}
+    staging, retired = (folder.with_name(f".{folder.name}.{role}") for role in ("new", "old"))
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(lock):
+    with locked(folder):
         if retired.exists() and not folder.exists():  # a run was killed between the two renames below
             retired.rename(folder)
         require_writable(folder)
         present = {path.name: sha256_of(path) for path in map(folder.joinpath, hashes) if path.is_file()}
+        for leftover in (staging, retired):
+            shutil.rmtree(leftover, ignore_errors=True)
         if present != hashes:
-            for leftover in (staging, retired):
-                shutil.rmtree(leftover, ignore_errors=True)
             try:
                 _fill(staging, files, hashes)
                 if folder.exists():

@@ -3,24 +3,49 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from typing import Any
 
-from pipeline import workdir
 from pipeline.recipe import Recipe
-from pipeline.records import WEIGHTS, Fetched, File, Gate, Sample, Score, Source, Verified
+from pipeline.records import CARD, WEIGHTS, Fetched, File, Gate, License, Sample, Score, Source, Verified
+from pipeline.release import card_text
 
 FORMAT_VERSION = 1
 
 
-def entry(content: File | bytes) -> dict[str, str | int]:
-    if isinstance(content, File):
-        return {"sha256": content.sha256, "size": content.size}
-    return {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}
+def sha256(content: File | bytes) -> str:
+    return content.sha256 if isinstance(content, File) else hashlib.sha256(content).hexdigest()
+
+
+def _entry(content: File | bytes) -> dict[str, str | int]:
+    return {"sha256": sha256(content), "size": content.size if isinstance(content, File) else len(content)}
+
+
+def checksum(document: Mapping[str, Any]) -> str:
+    """Shows an edit of the document, whatever its layout. It is no signature."""
+    return sha256(json.dumps({**document, "checksum": None}, sort_keys=True).encode())
+
+
+def seal(document: Mapping[str, Any], card: bytes) -> bytes:
+    """The file's bytes, for a release with this card."""
+    files = dict(sorted({**document["files"], CARD: _entry(card)}.items()))
+    whole = {**document, "files": files, "card": card_text.outline(card).model_dump(mode="json")}
+    return (json.dumps(whole | {"checksum": checksum(whole)}, indent=2) + "\n").encode()
+
+
+def outline_in(content: bytes) -> card_text.Outline | None:
+    try:
+        return card_text.Outline.model_validate(json.loads(content)["card"])
+    except (ValueError, LookupError, TypeError):  # absent, or someone else's file
+        return None
 
 
 def render(
     *,
     files: Mapping[str, File | bytes],
+    card: bytes,
+    versions: Mapping[str, str],
     source: Source,
+    license: License,
     fetched: Fetched,
     recipe: Recipe,
     sample: Sample | None,
@@ -43,14 +68,14 @@ def render(
             "name": source.name,
             "repo": source.repo,
             "revision": source.revision,
-            "license": fetched.license.id,
-            "files": {WEIGHTS: entry(fetched.weights)},
+            "files": {WEIGHTS: _entry(fetched.weights)},
         },
-        "files": {name: entry(files[name]) for name in sorted(files)},
-        "versions": workdir.versions(),
+        "license": license.model_dump(mode="json"),
+        "files": {name: _entry(content) for name, content in files.items()},
+        "versions": versions,
         "recipe": settings,
         "verify": verified.model_dump(mode="json"),
         "evaluate": score and score.model_dump() | {"smoke_test": recipe.evaluate.is_smoke_test(score.images)},
         "gate": gate and gate.model_dump(),
     }
-    return (json.dumps(document, indent=2) + "\n").encode()
+    return seal(document, card)

@@ -1,8 +1,6 @@
 """The model card: metadata from `ModelCardData`, text from the family's template."""
 
-import re
 import shlex
-from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
@@ -10,6 +8,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from pipeline import resources
 from pipeline.recipe import Evaluate
 from pipeline.records import Configured, Gate, License, Sample, Score, Source, Verified
+from pipeline.release import card_text
 
 _LABEL_SET_REPOS = {"imagenet-1k": "ILSVRC/imagenet-1k"}
 
@@ -40,6 +39,7 @@ def render(
         metrics=["accuracy"] if results else None,
         model_name=source.name if results else None,
         eval_results=results,
+        **license.terms,
     )
     environment = Environment(
         loader=FileSystemLoader(resources.MODEL_CARDS),
@@ -48,7 +48,7 @@ def render(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"text": _as_text, "thousands": "{:,}".format}
+    environment.filters |= {"text": card_text.escape, "thousands": "{:,}".format}
     text = environment.get_template(f"{model.family}.md.j2").render(
         source=source,
         license=license,
@@ -58,15 +58,11 @@ def render(
         score=score,
         smoke_test=smoke_test,
         gate=gate,
-        repo=repo,
-        command=_command(source, sample, settings),
+        local_hint=card_text.LOCAL_HINT,
+        command=_command(source, sample, settings, license),
     )
-    return f"---\n{metadata.to_yaml()}\n---\n\n{text}".encode()
-
-
-def _as_text(value: Any) -> str:
-    """Keep text that is not ours from being read as Markdown or HTML."""
-    return re.sub(r"([\\`*_\[\]<>|&~$#@:]|(?<=www)\.)", r"\\\1", " ".join(str(value).split()))
+    card = card_text.join(metadata.to_yaml(), text.rstrip("\n").split("\n"))
+    return card_text.for_repo(card, repo) if repo else card
 
 
 def _results(score: Score) -> list[EvalResult]:
@@ -92,7 +88,7 @@ def _results(score: Score) -> list[EvalResult]:
     ]
 
 
-def _command(source: Source, sample: Sample | None, settings: Evaluate) -> str:
+def _command(source: Source, sample: Sample | None, settings: Evaluate, license: License) -> str:
     """The command that builds this release again."""
     options = ["--skip", "evaluate"]
     if sample:
@@ -100,5 +96,6 @@ def _command(source: Source, sample: Sample | None, settings: Evaluate) -> str:
         options = ["--dataset", sample.dataset.option, *split, "--limit", str(sample.size), "--seed", str(sample.seed)]
         options += ["--dataset-labels", settings.dataset_labels] if settings.dataset_labels else []
         options += ["--precision", settings.precision] if settings.precision != "auto" else []
+    options += ["--license", license.id] if license.id and license.id != license.source_states else []
     lines = (["python", "-m", "pipeline", "run", source.name, "--dry-run"], ["--revision", source.revision], options)
     return " \\\n    ".join(map(shlex.join, lines))

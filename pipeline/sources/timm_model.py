@@ -1,6 +1,7 @@
 """A pretrained model from timm's registry."""
 
 import difflib
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,17 @@ def lookup(typed: str) -> tuple[str, Any]:
         raise _unknown(typed, name, tags, bare)
     cfg = timm.get_pretrained_cfg(name)
     return f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name, cfg
+
+
+def matching(pattern: str) -> list[str]:
+    """The tags that fit a glob, or whose architecture does."""
+    glob = pattern.strip().lower().removeprefix("timm/")
+    tags = timm.list_pretrained()
+    if found := [tag for tag in tags if fnmatchcase(tag, glob) or fnmatchcase(tag.partition(".")[0], glob)]:
+        return found
+    raise InputError(
+        f"No pretrained model of timm {timm.__version__} fits {pattern!r}.", "Try a wider one, as in 'swin_*'."
+    )
 
 
 def resolve(typed: str) -> TimmTag:

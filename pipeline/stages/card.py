@@ -15,6 +15,7 @@ from pipeline.records import (
     Evaluated,
     Fetched,
     File,
+    License,
     Model,
     Output,
     Sample,
@@ -32,7 +33,9 @@ def run(
     source: Source,
     sample: Sample | None,
     output: Output,
+    versions: dict[str, str],
     fetch: Fetched,
+    license: License,
     configure: Configured,
     convert: Model,
     verify: Verified,
@@ -45,9 +48,9 @@ def run(
     if evaluate:
         files[PREDICTIONS] = evaluate.predictions
         files[PLOT] = cache.step("plot", [score, smoke_test], File, partial(_plot, evaluate.score, smoke_test))
-    files[CARD] = model_card.render(
+    files[CARD] = card = model_card.render(
         source=source,
-        license=fetch.license,
+        license=license,
         model=configure,
         verified=verify,
         sample=sample,
@@ -58,7 +61,17 @@ def run(
         repo=output.repo,
     )
     files[MANIFEST] = manifest.render(
-        files=files, source=source, fetched=fetch, recipe=recipe, sample=sample, verified=verify, score=score, gate=gate
+        files=files,
+        card=card,
+        versions=versions,
+        source=source,
+        license=license,
+        fetched=fetch,
+        recipe=recipe,
+        sample=sample,
+        verified=verify,
+        score=score,
+        gate=gate,
     )
     return folder.write(output.folder, files)
 

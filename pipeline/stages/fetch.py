@@ -1,6 +1,8 @@
-"""Download the source's weights and read its licence, both at the pinned commit."""
+"""Download the source's weights and read its licence and terms, all at the pinned commit."""
 
+import json
 from pathlib import Path
+from typing import Any
 from urllib.parse import urljoin
 
 import yaml
@@ -11,25 +13,32 @@ from pipeline.hub import download
 from pipeline.records import CARD, WEIGHTS, Fetched, License, Source
 
 
-def run(work: Path, source: Source) -> Fetched:
-    license = _license(source)
-    return Fetched(weights=download.weights(source.repo, source.revision, WEIGHTS), license=license)
-
-
-def _license(source: Source) -> License:
-    """What the source's card states, or else timm's registry. Never a default."""
+def run(work: Path, source: Source, offline: bool) -> Fetched:
     card = download.optional(source.repo, source.revision, CARD)
+    gated = not offline and download.is_gated(source.repo, source.revision)
     try:
-        stated = (metadata_load(card) if card else None) or {}
-        if stated.get("license"):
-            # A link such as LICENSE means a file of the source, which the release does not hold.
-            files = f"https://huggingface.co/{source.repo}/blob/{source.revision}/"
-            link = urljoin(files, str(stated["license_link"])) if stated.get("license_link") else None
-            return License(id=stated["license"], name=stated.get("license_name"), link=link)
+        license = _license(source, (metadata_load(card) if card else None) or {}, gated)
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(
             f"The licence in the card of {source.repo} cannot be read.", "Give a --revision with a valid card."
         ) from error
-    if not source.license:
-        raise InputError(f"Neither {source.repo} nor timm states a licence.", "Ask its publisher to state one.")
-    return License(id=source.license)
+    return Fetched(weights=download.weights(source.repo, source.revision, WEIGHTS), license=license)
+
+
+def _license(source: Source, stated: dict[str, Any], gated: bool) -> License:
+    """What the source's card states, or else timm's registry. Never a default."""
+    id = stated.get("license") or source.license
+    id = id[0] if isinstance(id, list) and len(id) == 1 else id
+    id = None if id == "unknown" else id
+    # A link such as LICENSE means a file of the source, which the release does not hold.
+    files = f"https://huggingface.co/{source.repo}/blob/{source.revision}/"
+    link = urljoin(files, str(stated["license_link"])) if stated.get("license_link") else None
+    terms = {key: value for key, value in stated.items() if str(key).startswith("extra_gated_")}
+    return License(
+        id=id,
+        name=stated.get("license_name"),
+        link=link,
+        source_states=id,
+        gated=gated or bool(terms),
+        terms=json.loads(json.dumps(terms, default=str)),
+    )

@@ -1,20 +1,17 @@
-"""Commit the finished folder, and read it back."""
+"""Commit the finished folder and read it back, or in a dry run say what that would change."""
 
-from pathlib import Path
-
-from pipeline.hub import upload
-from pipeline.records import Built, Destination, Published, Record, Source
+from pipeline.errors import CheckError
+from pipeline.publishing import publisher
+from pipeline.records import MANIFEST, Built, Delivery, Destination
+from pipeline.release import manifest, stored
 from pipeline.workdir import Cache
 
 
-def run(cache: Cache, source: Source, destination: Destination, card: Built) -> Published:
-    published = upload.commit(destination, card, f"Release {source.name} from {source.repo}@{source.revision[:12]}")
-
-    def read_back(work: Path) -> Record:
-        upload.read_back(published, card.hashes)
-        return Record()
-
-    # Also when nothing changed, or a rerun would pass a commit that failed here. A commit is immutable,
-    # so one success is enough.
-    cache.step("read-back", [published.url, published.commit, card.hashes], Record, read_back)
-    return published
+def run(cache: Cache, destination: Destination, card: Built) -> Delivery:
+    with stored.opened(card.folder) as release:
+        if manifest.sha256(release.files[MANIFEST]) != card.hashes[MANIFEST]:
+            raise CheckError(
+                f"Another run put a different release into {card.folder} just now. Nothing was published.",
+                "Give each run its own --out, or run the command again.",
+            )
+        return publisher.deliver(release, destination, cache)

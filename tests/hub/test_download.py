@@ -56,6 +56,17 @@ def test_offline_uses_the_last_commit_or_says_that_it_is_offline(cli, hub, empty
     assert "HF_HUB_OFFLINE is set" in run.json["error"]["cause"]
 
 
+def test_while_the_hub_is_down_the_last_commit_is_used_and_that_is_said(cli, hub):
+    def fail(method, path):
+        raise RefusalError(503)
+
+    commit, _ = new_weights(hub, 4)
+    cli(*QUICK)
+    hub.before = fail
+    run = cli(*QUICK)
+    assert (run.status, f"Going on with commit {commit}" in run.stderr) == (0, True)
+
+
 def test_a_damaged_download_is_fetched_again_and_never_released(cli, hub):
     commit, weights = new_weights(hub, 3)
     damaged = weights[:-1] + bytes([weights[-1] ^ 1])

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from pipeline.release.model_card import _as_text
+from pipeline.release.card_text import escape
 from tests.support import micro, photos
 
 MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
@@ -114,6 +114,6 @@ def test_a_folders_name_stays_text(cli, photo_folder, claims_ten, tmp_path):
 
 @given(st.text("ab1 \n|\\`*_[]()<>!&;~$#:/.@-", min_size=1).filter(str.strip))
 def test_escaped_text_renders_as_itself_in_a_table(text):
-    tokens = MARKDOWN.parse(f"| {_as_text(text)} | b |\n|---|---|\n")
+    tokens = MARKDOWN.parse(f"| {escape(text)} | b |\n|---|---|\n")
     cell, _ = (token for token in tokens if token.type == "inline")
     assert [(child.type, child.content) for child in cell.children] == [("text", " ".join(text.split()))]

@@ -4,18 +4,27 @@ import base64
 import hashlib
 import json
 import re
+import socket
+import struct
 import threading
 from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 WRITE_TOKEN = "hf_canaryWrite0123456789"
 READ_TOKEN = "hf_canaryRead0123456789"
+TRUSTED_TOKEN = "hf_jwt_canaryTrusted0123456789"  # for `Hub.trusted` alone
+ID_TOKEN = "canaryIdentity0123456789"
 USER = "releaser"
 
 _serial = count()
+_DATE = "2020-01-01T00:00:00.000Z"
+
+
+def _new_sha():
+    return hashlib.sha1(b"%d" % next(_serial)).hexdigest()
 
 
 def sha256(content):
@@ -31,15 +40,30 @@ def is_lfs(name):
 
 
 class RefusalError(Exception):
-    def __init__(self, status, code=None, message="refused"):
-        self.status, self.code, self.message = status, code, message
+    def __init__(self, status, code=None, message="refused", headers=None, body=None):
+        self.status, self.code, self.message, self.headers, self.body = status, code, message, headers or {}, body
+
+
+class ResetError(Exception):
+    """Drops the connection without an answer."""
+
+
+@dataclass
+class PullRequest:
+    title: str
+    author: str
+    commits: list
+    status: str = "open"
 
 
 @dataclass
 class Repo:
     private: bool = False
     gated: bool = False
-    commits: dict = field(default_factory=dict)  # sha to {name: bytes}, oldest first
+    commits: dict = field(default_factory=dict)  # of main: sha to {name: bytes}, oldest first
+    proposed: dict = field(default_factory=dict)  # the same, of all pull requests
+    pulls: list = field(default_factory=list)  # number 1 first
+    tags: dict = field(default_factory=dict)
 
     @property
     def head(self):
@@ -50,19 +74,26 @@ class Repo:
         return self.commits[self.head]
 
     def commit(self, files, sha=None):
-        self.commits[sha or hashlib.sha1(b"%d" % next(_serial)).hexdigest()] = files
+        self.commits[sha or _new_sha()] = files
         return self.head
 
+    def propose(self, pull, files):
+        pull.commits.append(_new_sha())
+        self.proposed[pull.commits[-1]] = files
+        return pull.commits[-1]
+
     def at(self, revision):
-        sha = self.head if revision in (None, "main") else revision
-        if sha not in self.commits:
+        pulls = {f"refs/pr/{number}": pull.commits[-1] for number, pull in enumerate(self.pulls, 1)}
+        sha = ({None: self.head, "main": self.head} | self.tags | pulls).get(revision, revision)
+        if (files := (self.commits | self.proposed).get(sha)) is None:
             raise RefusalError(404, "RevisionNotFound")
-        return sha, self.commits[sha]
+        return sha, files
 
 
 class Hub:
     def __init__(self):
         self.reset()
+        self.lock = threading.Lock()
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.hub = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -77,6 +108,9 @@ class Hub:
         self.account = {"name": USER, "orgs": [{"name": "team", "roleInOrg": "write"}]}
         self.namespaces = {USER, "team"}
         self.before = lambda method, path: None  # a test's hook: may raise RefusalError or change the repos
+        self.after = lambda method, path: None  # the same, once the request has taken effect
+        self.trusted = None  # the repo that has a trusted publisher
+        self.tokens = []  # each request's path and token
         self.serve = lambda name, content: content  # a test's hook: may damage a download
 
     def add(self, name, files, sha=None, **settings):
@@ -98,8 +132,14 @@ _ROUTES = (
     ("GET", _API + r"(?:/revision/(?P<revision>.+))?", "info"),
     ("GET", _API + r"/tree/(?P<revision>[^/]+)", "tree"),
     ("GET", _API + r"/auth-check(?P<write>/write)?", "auth_check"),
-    ("POST", _API + r"/preupload/main", "preupload"),
-    ("POST", _API + r"/commit/main", "commit"),
+    ("POST", _API + r"/preupload/.+", "preupload"),
+    ("POST", _API + r"/commit/(?P<revision>.+)", "commit"),
+    ("GET", _API + r"/refs", "refs"),
+    ("POST", _API + r"/tag/(?P<revision>.+)", "tag"),
+    ("GET", _API + r"/discussions", "discussions"),
+    ("POST", _API + r"/discussions/(?P<number>\d+)/status", "status"),
+    ("GET", r"/actions/id-token", "identity"),
+    ("POST", r"/oauth/token", "exchange"),
     ("POST", "/" + _REPO + r"\.git/info/lfs/objects/batch", "lfs_batch"),
     ("PUT", r"/lfs/(?P<oid>\w+)", "lfs_put"),
     ("GET|HEAD", r"/(?:(?P<kind>datasets)/)?" + _REPO + r"/resolve/(?P<revision>[^/]+)/(?P<name>.+)", "resolve"),
@@ -116,17 +156,24 @@ class _Handler(BaseHTTPRequestHandler):
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         self.extra = {}
         path = unquote(urlsplit(self.path).path)
+        self.query = parse_qs(urlsplit(self.path).query)
         self.hub.requests.append((self.command, path))
+        self.hub.tokens.append((path, self.token))
         try:
             self.hub.before(self.command, path)
             for method, pattern, name in _ROUTES:
                 if re.fullmatch(method, self.command) and (match := re.fullmatch(pattern, path)):
-                    content = getattr(self, name)(**match.groupdict())
+                    with self.hub.lock:
+                        content = getattr(self, name)(**match.groupdict())
+                    self.hub.after(self.command, path)
                     return self.reply(206 if "Content-Range" in self.extra else 200, content)
             raise RefusalError(404)
         except RefusalError as refusal:
-            self.extra |= {"X-Error-Code": refusal.code or "", "X-Error-Message": refusal.message}
-            self.reply(refusal.status, {"error": refusal.message})
+            self.extra |= {"X-Error-Code": refusal.code or "", "X-Error-Message": refusal.message} | refusal.headers
+            self.reply(refusal.status, refusal.body or {"error": refusal.message})
+        except ResetError:
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            self.connection.close()
         except ConnectionError:
             pass  # the client gave up waiting
 
@@ -145,7 +192,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def find(self, kind, repo, content=False):
         found = self.hub.repos.get(f"datasets/{repo}" if kind == "datasets" else repo)
-        signed_in = self.token in (WRITE_TOKEN, READ_TOKEN)
+        signed_in = self.token in (WRITE_TOKEN, READ_TOKEN) or (self.token, repo) == (TRUSTED_TOKEN, self.hub.trusted)
         if not found or (found.private and not signed_in):
             raise RefusalError(404 if signed_in else 401, "RepoNotFound")
         if content and found.gated and not signed_in:
@@ -153,6 +200,10 @@ class _Handler(BaseHTTPRequestHandler):
         return found
 
     def require_write(self, repo):
+        if (self.token, repo) == (TRUSTED_TOKEN, self.hub.trusted):
+            return
+        if self.token == WRITE_TOKEN and (self.query.get("create_pr") or "refs%2Fpr" in self.path):
+            return  # anyone may propose
         if self.token != WRITE_TOKEN or repo.partition("/")[0] not in self.hub.namespaces:
             raise RefusalError(403, message="no write access")
 
@@ -178,7 +229,8 @@ class _Handler(BaseHTTPRequestHandler):
     def info(self, kind, repo, revision):
         found = self.find(kind, repo)
         sha, files = found.at(revision)
-        return {"id": repo, "sha": sha, "private": found.private, "siblings": [{"rfilename": name} for name in files]}
+        about = {"id": repo, "sha": sha, "private": found.private, "gated": found.gated and "manual"}
+        return about | {"siblings": [{"rfilename": name} for name in files]}
 
     def tree(self, kind, repo, revision):
         return [
@@ -200,6 +252,7 @@ class _Handler(BaseHTTPRequestHandler):
         return {"files": [{"path": name, "uploadMode": mode, "shouldIgnore": False} for name, mode in modes.items()]}
 
     def lfs_batch(self, repo):
+        self.query["create_pr"] = True  # storing an object changes no repo
         self.require_write(repo)
         objects = json.loads(self.body)["objects"]
         for item in objects:
@@ -213,22 +266,68 @@ class _Handler(BaseHTTPRequestHandler):
         self.hub.objects[oid] = self.body
         return {}
 
-    def commit(self, kind, repo):
+    def commit(self, kind, repo, revision):
         self.require_write(repo)
         found = self.find(kind, repo)
-        files = dict(found.files)
-        for line in map(json.loads, self.body.splitlines()):
+        parent, files = found.at(revision)
+        header, *lines = map(json.loads, self.body.splitlines())
+        if header["value"].get("parentCommit", parent) != parent:
+            raise RefusalError(412)
+        files, url = dict(files), None
+        for line in lines:
             key, value = line["key"], line["value"]
-            if key == "header" and value.get("parentCommit", found.head) != found.head:
-                raise RefusalError(412)
             if key == "file":
                 files[value["path"]] = base64.b64decode(value["content"])
             elif key == "lfsFile":
                 files[value["path"]] = self.hub.objects[value["oid"]]
             elif key == "deletedFile":
                 del files[value["path"]]
-        sha = found.commit(files)
-        return {"commitOid": sha, "commitUrl": f"{self.hub.url}/{repo}/commit/{sha}", "pullRequestUrl": None}
+        if self.query.get("create_pr"):
+            pull = PullRequest(header["value"]["summary"], USER if self.token == WRITE_TOKEN else "[OIDC]", [])
+            sha = found.propose(pull, files)
+            found.pulls.append(pull)
+            url = f"{self.hub.url}/{repo}/discussions/{len(found.pulls)}"
+        elif revision.startswith("refs/pr/"):
+            sha = found.propose(found.pulls[int(revision.rpartition("/")[2]) - 1], files)
+        else:
+            sha = found.commit(files)
+        return {"commitOid": sha, "commitUrl": f"{self.hub.url}/{repo}/commit/{sha}", "pullRequestUrl": url}
+
+    def refs(self, kind, repo):
+        # As for an annotated tag, the target is not the commit.
+        tags = [
+            {"name": tag, "ref": f"refs/tags/{tag}", "targetCommit": "f" * 40} for tag in self.find(kind, repo).tags
+        ]
+        return {"branches": [], "converts": [], "tags": tags}
+
+    def tag(self, kind, repo, revision):
+        self.require_write(repo)
+        found, name = self.find(kind, repo), json.loads(self.body)["tag"]
+        if name in found.tags:
+            raise RefusalError(409)
+        found.tags[name] = found.at(revision)[0]
+        return {}
+
+    def discussions(self, kind, repo):
+        common = {"createdAt": _DATE, "isPullRequest": True, "repo": {"name": repo, "type": "model"}}
+        pulls = [
+            common | {"num": number, "title": pull.title, "author": {"name": pull.author}, "status": pull.status}
+            for number, pull in enumerate(self.find(kind, repo).pulls, 1)
+        ]
+        return {"count": len(pulls), "start": 0, "discussions": pulls[::-1]}
+
+    def status(self, kind, repo, number):
+        self.find(kind, repo).pulls[int(number) - 1].status = status = json.loads(self.body)["status"]
+        return {"newStatus": {"id": "1", "type": "status-change", "createdAt": _DATE, "data": {"status": status}}}
+
+    def identity(self):
+        return {"value": ID_TOKEN}
+
+    def exchange(self):
+        request = json.loads(self.body)
+        if (request["subject_token"], request["resource"]) != (ID_TOKEN, self.hub.trusted):
+            raise RefusalError(400, message="invalid_grant")
+        return {"access_token": TRUSTED_TOKEN, "expires_in": 3600}
 
     def resolve(self, kind, repo, revision, name):
         sha, files = self.find(kind, repo, content=True).at(revision)

@@ -9,16 +9,24 @@ from timm.models.swin_transformer import _cfg, _create_swin_transformer
 BARE = "swin_micro"
 NAME = "swin_micro.test_in1k"
 NAME_22K = "swin_micro.test_in22k"
+MORE = ["swin_micro.two_in1k", "swin_micro.three_in1k", "swin_micro.unlicensed_in1k"]
 CARD = b"---\nlicense: mit\n---\n"
 
 _COMMON = {"hf_hub_id": "timm/", "input_size": (3, 64, 64), "pool_size": (4, 4)}
-default_cfgs = generate_default_cfgs({NAME: _cfg(**_COMMON), NAME_22K: _cfg(**_COMMON, num_classes=21841)})
+default_cfgs = generate_default_cfgs(
+    {NAME: _cfg(**_COMMON), NAME_22K: _cfg(**_COMMON, num_classes=21841)}
+    | {name: _cfg(**_COMMON, license=None if "unlicensed" in name else "mit") for name in MORE}
+)
 
 
 @register_model
 def swin_micro(pretrained=False, **kwargs):
     shape = {"patch_size": 4, "window_size": 4, "embed_dim": 16, "depths": (2, 2, 2), "num_heads": (1, 2, 4)}
     return _create_swin_transformer(BARE, pretrained=pretrained, **shape | kwargs)
+
+
+def register():
+    """A hook for other processes; importing it does the work."""
 
 
 def randomised(name, seed=0, **kwargs):

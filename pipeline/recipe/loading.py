@@ -1,124 +1,21 @@
-"""Settings: `configs/default.yaml`, overridden by recipes, overridden by flags."""
+"""Reads and layers recipes, and names a mistake with its file and the nearest valid choice."""
 
 import difflib
-import re
 import reprlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import yaml
-from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, ValidationError
+from pydantic import ValidationError
 
 from pipeline import resources
-from pipeline.errors import CheckError, InputError
-from pipeline.records import LABEL_SETS, Record
+from pipeline.errors import InputError
+from pipeline.recipe import schema
+from pipeline.recipe.settings import Recipe
 
 MAX_BYTES = 64 * 1024
 SUFFIXES = (".yaml", ".yml")
-
-
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _device(value: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,3})?", value):
-        raise ValueError("must be auto, cpu, cuda or cuda:N")
-    return value
-
-
-def _unquoted(value: object) -> object:
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
-
-
-def _limit(value: object) -> object:
-    value = _unquoted(value)
-    if _lower(value) != "all" and (type(value) is not int or value < 1):
-        raise ValueError("must be a whole number from 1 up, or all")
-    return _lower(value)
-
-
-def _repo(value: str) -> str:
-    from huggingface_hub.utils import validate_repo_id
-
-    if value.count("/") != 1:
-        raise ValueError("must be NS/NAME, or NS/ for a namespace")
-    validate_repo_id(value + "name" if value.endswith("/") else value)
-    return value
-
-
-def _text(value: str) -> str:
-    if not value or "\0" in value:
-        raise ValueError("must be some text")
-    return value
-
-
-def _percent(value: float) -> float:
-    if not 1 < value <= 100:  # 0.81 would be a gate that nothing fails
-        raise ValueError("must be in percent, above 1 and up to 100")
-    return value
-
-
-def _label_set(value: str) -> str:
-    if value.lower() not in LABEL_SETS:
-        raise ValueError(f"must be one of {', '.join(LABEL_SETS)}")
-    return value.lower()
-
-
-LabelSet = Annotated[str, AfterValidator(_label_set)]
-Text = Annotated[str, AfterValidator(_text)]
-Whole = Annotated[StrictInt, BeforeValidator(_unquoted)]  # strict, or `true` would be 1
-
-
-class Fetch(Record):
-    revision: Text | None
-
-
-class Configure(Record):
-    format: Annotated[Literal["auto", "transformers"], BeforeValidator(_lower)]
-
-
-class Evaluate(Record):
-    skip: bool
-    dataset: Text
-    split: Text | None
-    dataset_labels: LabelSet | None
-    limit: Annotated[int | Literal["all"], BeforeValidator(_limit)]
-    seed: Whole
-    precision: Annotated[Literal["auto", "fp32"], BeforeValidator(_lower)]
-    min_images: Annotated[Whole, Field(ge=1)]
-    expect_top1: Annotated[float, AfterValidator(_percent)] | None
-
-    def is_smoke_test(self, images: int) -> bool:
-        return images < self.min_images
-
-    def require_claim(self, images: int, dataset: str) -> None:
-        """The gate before a push: a smoke test is no accuracy to publish."""
-        if self.is_smoke_test(images):
-            raise CheckError(
-                f"{images} photos of {dataset} are a smoke test: a pushed release needs "
-                f"evaluate.min_images = {self.min_images} to claim an accuracy.",
-                "Use a larger --dataset or --limit, lower evaluate.min_images in a recipe, "
-                "push without an accuracy with --skip evaluate, or build locally with --dry-run.",
-            )
-
-
-class Publish(Record):
-    repo: Annotated[str, AfterValidator(_repo)] | None
-    public: bool
-    dry_run: bool
-
-
-class Recipe(Record):
-    source: Text | None
-    out: Text
-    device: Annotated[str, BeforeValidator(_lower), AfterValidator(_device)]
-    fetch: Fetch
-    configure: Configure
-    evaluate: Evaluate
-    publish: Publish
-
 
 _SECTIONS = [name for name, field in Recipe.model_fields.items() if hasattr(field.annotation, "model_fields")]
 
@@ -134,6 +31,13 @@ def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
         settings |= layer
         # Validated layer by layer, so that an error names the file that caused it.
         recipe = _validate(origin, settings)
+    origins = {key: origin for origin, layer in layers for key in layer}
+    if recipe.publish.pr and recipe.publish.tag:
+        raise InputError(
+            f"publish.pr in {origins['publish.pr']} and publish.tag in {origins['publish.tag']} do not go together.",
+            "Merge the pull request first. The same release with --tag then only adds the tag.",
+        )
+    recipe._files = {key: origin for key, origin in origins.items() if key not in layers[-1][1]}
     return recipe
 
 
@@ -200,6 +104,10 @@ def _validate(origin: str, settings: Mapping[str, object]) -> Recipe:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"]))
         problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+        nearest = difflib.get_close_matches(
+            reprlib.repr(first["input"]).strip("'").lower(), schema.choices(key), n=1, cutoff=0.5
+        )
         raise InputError(
-            f"In {origin}, {key} cannot be {reprlib.repr(first['input'])}.", f"Correct it: {problem}."
+            f"In {origin}, {key} cannot be {reprlib.repr(first['input'])}.",
+            f"Correct it: {problem}." + (f" Did you mean {nearest[0]}?" if nearest else ""),
         ) from None

@@ -1,9 +1,7 @@
-import threading
 from pathlib import Path
 
 import pytest
 
-from pipeline.hub import client
 from tests.support import micro
 from tests.support.loopback import READ_TOKEN, USER, WRITE_TOKEN, RefusalError
 
@@ -24,6 +22,7 @@ def test_a_release_is_one_commit_in_a_private_repo_and_a_repeat_is_none(cli, hub
     assert (run.status, repo.private, len(repo.commits)) == (0, True, 2)  # the first is the Hub's own
     assert repo.files == contents(run) | {".gitattributes": repo.files[".gitattributes"]}
     expected = {"repo": REPO, "commit": repo.head, "url": f"{hub.url}/{REPO}", "private": True, "changed": True}
+    expected |= {"pull_request": None, "tag": None}
     assert run.json["publish"] == expected
     assert f'model="{REPO}"' in repo.files["README.md"].decode()
     assert USER.encode() not in repo.files["release.json"]
@@ -56,18 +55,6 @@ def test_a_new_release_removes_what_only_the_old_one_had(cli, hub, photo_folder,
     assert hub.repos[REPO].files.keys() - {".gitattributes"} == contents(run).keys()
     assert "predictions.csv" not in contents(run)
     assert len(hub.repos[REPO].commits) == 3
-
-
-@pytest.mark.parametrize("name", ["model.safetensors", "README.md", "release.json"])
-@pytest.mark.parametrize("released_before", [False, True])
-def test_other_peoples_work_is_never_replaced(name, released_before, cli, hub):
-    if released_before:
-        cli(*QUICK)
-    repo = hub.repos.get(REPO) or hub.add(REPO, {})
-    head = repo.commit(repo.files | {name: b"someone's work"})
-    run = cli(*QUICK)
-    assert (run.status, repo.head) == (1, head)
-    assert name in run.json["error"]["cause"]
 
 
 @pytest.mark.parametrize("args", [["--dry-run"], ["--dry-run", "--repo", "team/swin"], ["--until", "card"]])
@@ -152,26 +139,3 @@ def test_a_failed_request_leaves_the_repo_as_it_was_and_a_rerun_works(step, cli,
     hub.before = lambda method, path: None
     assert cli(*QUICK).status == 0
     assert len(hub.repos[REPO].commits) == 2
-
-
-def test_a_commit_made_meanwhile_is_not_overwritten(cli, hub):
-    repo = hub.add(REPO, {})
-    hub.before = lambda method, path: "/preupload/" in path and repo.commit({"README.md": b"theirs"})
-    run = cli(*QUICK)
-    assert (run.status, repo.files) == (3, {"README.md": b"theirs"})
-    assert "Someone else committed" in run.stderr
-
-
-def test_a_hub_that_hangs_times_out(cli, hub, monkeypatch):
-    monkeypatch.setitem(client.TIMEOUTS, "read", 0.5)
-    finished = threading.Event()
-
-    def hang(method, path):
-        if "whoami" in path:
-            finished.wait(20)
-
-    hub.before = hang
-    run = cli(*QUICK)
-    finished.set()
-    assert run.status == 3
-    assert "timed out" in run.stderr

@@ -1,0 +1,4 @@
+# yaml-language-server: $schema=recipe.schema.json
+source: swin_large_patch4_window12_384.ms_in22k_ft_in1k
+evaluate:
+  expect_top1: 87.142  # from timm's results-imagenet.csv

@@ -1,0 +1,135 @@
+"""Many sources: what they stand for, and releasing each whatever becomes of the others."""
+
+import glob
+import hashlib
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline import housekeeping, recipe, runner
+from pipeline.errors import HubshipError, InputError, UnexpectedError, reporting_file_errors
+from pipeline.hub import credentials
+from pipeline.progress import log
+from pipeline.publishing import access
+from pipeline.recipe import Recipe
+from pipeline.records import Record, Result
+from pipeline.workdir import Cache
+
+
+class Job(NamedTuple):
+    source: str  # as it was given, or as a glob gave it
+    name: str  # in timm
+    recipe: Recipe
+
+    @property
+    def label(self) -> str:
+        """Unique among jobs, and fit for a file's name."""
+        digest = hashlib.sha256(self.recipe.model_dump_json().encode()).hexdigest()
+        return re.sub(r"[^\w.-]", "_", self.name) + f"-{digest[:8]}"
+
+
+class _Names(Record):
+    names: list[str]
+
+
+def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
+    settings = recipe.load(files, flags)
+    if not settings.publish.repo and (trusted := credentials.trusted_repo()):
+        return recipe.load(files, {**flags, "publish.repo": trusted})
+    return settings
+
+
+def job(source: str, files: Sequence[Path], flags: Mapping[str, object]) -> Job:
+    if not source.lower().endswith(recipe.SUFFIXES):
+        return Job(source, source, load(files, flags))
+    settings = load([*files, Path(source)], flags)
+    if not settings.source:
+        raise InputError(f"{source} names no model.", "Add `source: <timm name>`, or pass the file as --config.")
+    return Job(source, settings.source, settings)
+
+
+def expand(source: str) -> list[str]:
+    """The recipes or timm tags that a glob stands for."""
+    if not set(source).intersection("*?[") or Path(source).is_file():
+        return [source]
+    if source.lower().endswith(recipe.SUFFIXES):
+        if found := sorted(glob.glob(os.path.expanduser(source), recursive=True)):  # noqa: PTH111, PTH207
+            return found
+        raise InputError(f"No recipe fits {source}.", "Paths are relative to the working directory.")
+
+    def look_up(work: Path) -> _Names:
+        from pipeline.sources import timm_model
+
+        return _Names(names=timm_model.matching(source))
+
+    with reporting_file_errors(), housekeeping.in_use():
+        return Cache().step("glob", source, _Names, look_up).names
+
+
+def jobs(sources: Iterable[str], files: Sequence[Path], flags: Mapping[str, object]) -> tuple[list[Job], list[Result]]:
+    """Those that can start, each once, and the failures of the rest."""
+    found: dict[str, Job] = {}
+    failures = []
+    for pattern in sources:
+        try:
+            expanded = expand(pattern)
+        except HubshipError as error:
+            failures.append(failed(pattern, error))
+            continue
+        for source in expanded:
+            try:
+                one = job(source, files, flags)
+                found.setdefault(one.label, one)
+            except HubshipError as error:
+                failures.append(failed(source, error))
+
+    repos = {key: repo_of(one) for key, one in found.items()}
+    uses = Counter(repo.lower() for repo in repos.values() if repo)
+    for key, repo in repos.items():
+        if repo and uses[repo.lower()] > 1:
+            clash = InputError(
+                f"Several sources would replace each other in {repo}.", "Give each its own, or --repo NS/."
+            )
+            failures.append(failed(found.pop(key).source, clash))
+    return list(found.values()), failures
+
+
+def repo_of(one: Job) -> str | None:
+    repo = one.recipe.publish.repo
+    return repo + one.name if repo and repo.endswith("/") else repo
+
+
+def release(
+    chosen: Sequence[Job], *, until: str | None, refresh: bool, ray: str | None
+) -> Generator[Callable[[], Result]]:
+    """For each job in turn, a function that returns its result or raises its failure."""
+    account = access.account()
+    if ray and chosen:
+        from pipeline.cluster import driver
+
+        start = partial(runner.start, account=account, until=until, refresh=refresh, device="auto")
+        yield from driver.release([partial(start, one.name, one.recipe) for one in chosen], ray)
+        return
+    for number, one in enumerate(chosen, 1):
+        if len(chosen) > 1:
+            log.info("\n%d of %d: %s", number, len(chosen), one.source)
+        yield partial(runner.release, one.name, one.recipe, account, until=until, refresh=refresh)
+
+
+def outcome(source: str, attempt: Callable[[], Result]) -> Result:
+    try:
+        return attempt()
+    except HubshipError as error:
+        return failed(source, error)
+    except Exception as error:
+        cause = f"Unexpected {type(error).__name__}: {credentials.redact(str(error))[:600]}"
+        remedy = "Please report this. `pipeline.run` on this source alone shows the traceback."
+        return failed(source, UnexpectedError(cause, remedy))
+
+
+def failed(source: str, error: HubshipError) -> Result:
+    return error.result if isinstance(error.result, Result) else Result(ok=False, source=source, error=error.failure())

@@ -1,0 +1,1 @@
+"""Releasing a catalogue on Ray, with no disk in common."""

@@ -1,0 +1,79 @@
+"""Where a release goes, and whether this token may put it there."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any
+
+from pipeline.errors import InputError, ServiceError
+from pipeline.hub import client, credentials, destination, upload
+from pipeline.hub.destination import Head
+from pipeline.progress import log
+from pipeline.recipe import Publish
+from pipeline.records import Destination
+
+Account = Callable[[], Mapping[str, Any]]
+
+
+def account() -> Account:
+    """Asks the Hub on first use, and once for all models: it limits this request strictly."""
+    return cache(lambda: client.call("sign in", lambda: client.writer().whoami()))
+
+
+def require_token(settings: Publish) -> None:
+    if not credentials.may_write():
+        raise InputError(
+            f"Pushing{f' to {settings.repo}' if settings.repo else ''} needs a Hub token, and there is none.",
+            "Set HF_TOKEN or run `hf auth login`, or use --dry-run.",
+        )
+
+
+def locate(settings: Publish, name: str, user: Account) -> Destination:
+    """`name` is the repo's where the settings give only a namespace."""
+    repo = settings.repo or f"{user()['name']}/"
+    repo += name if repo.endswith("/") else ""
+    if (trusted := credentials.trusted_repo()) and trusted.lower() != repo.lower() and not settings.dry_run:
+        raise InputError(f"HF_OIDC_RESOURCE is {trusted}, so its token cannot write to {repo}.", "Make them the same.")
+    # A trusted publisher has no account to ask for.
+    author = user()["name"] if settings.pr and not trusted and credentials.may_write() else None
+    log.info("destination: %s", repo)
+    return Destination(**settings.model_dump(exclude={"repo"}), repo=repo, author=author)
+
+
+def require_write(target: Destination, head: Head | None, user: Account) -> None:
+    """Fail now if the commit would be refused later."""
+    if credentials.trusted_repo():  # the Hub gave the token for this very repo
+        if not head:
+            raise ServiceError(f"{target.repo} does not exist.", "A trusted publisher cannot create it; do that first.")
+        return
+    if head and not target.pr:
+        client.call(f"write to {target.repo}", lambda: client.writer().auth_check(target.repo, write=True))
+        return
+
+    token = user().get("auth", {}).get("accessToken", {})
+    if token.get("role") == "read":
+        raise ServiceError(
+            f"Cannot write to {target.repo}: the Hub gives this token read access only.",
+            "Set HF_TOKEN to a write token.",
+        )
+    if not head and not _surely_may_create(user(), token, target.repo.partition("/")[0]):
+        upload.create(target.repo, public=bool(target.public))  # only the Hub knows; asking costs an empty repo
+
+
+def existing(target: Destination) -> Head:
+    """The repo's head, after creating the repo if need be."""
+    if not (head := destination.head(target.repo)):
+        upload.create(target.repo, public=bool(target.public))
+        head = destination.head(target.repo)
+    if not head:
+        raise ServiceError(f"{target.repo} exists, but this token cannot see it.", "Choose another --repo.")
+    return head
+
+
+def _surely_may_create(user: Mapping[str, Any], token: Mapping[str, Any], namespace: str) -> bool:
+    writable = [org["name"] for org in user.get("orgs", []) if org.get("roleInOrg") in ("admin", "write")]
+    if namespace not in (user["name"], *writable):
+        return False
+    return token.get("role") != "fineGrained" or any(
+        scope.get("entity", {}).get("name") == namespace and "repo.write" in scope.get("permissions", [])
+        for scope in token.get("fineGrained", {}).get("scoped", [])
+    )

@@ -1,0 +1,64 @@
+"""A finished card as text: its parts, its outline for a later merge, and the repo that its snippets load."""
+
+import hashlib
+import re
+from typing import Any, NamedTuple
+
+import yaml
+
+from pipeline.records import Record
+
+# Stored cards hold this sentence, so `for_repo` must go on knowing it.
+LOCAL_HINT = "Run these from the directory that holds this folder."
+
+_HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_SNIPPET = re.compile(r"^```python\n.*?^```$", re.DOTALL | re.MULTILINE)
+
+
+class Card(NamedTuple):
+    header: str
+    metadata: dict[str, Any]
+    lines: list[str]
+
+
+class Outline(Record):
+    """Enough of a card to tell later what others changed in it. Digests, since the text names the repo's owner."""
+
+    metadata: dict[str, Any]
+    lines: str
+
+
+def split(content: bytes) -> Card:
+    text = content.decode("utf-8-sig").replace("\r\n", "\n")
+    found = _HEADER.match(text)
+    header, body = (found[1].rstrip(), text[found.end() :].strip("\n")) if found else ("", text.strip("\n"))
+    metadata = yaml.safe_load(header) or {}
+    if not isinstance(metadata, dict):
+        raise ValueError("the metadata is no mapping")
+    return Card(header, metadata, body.split("\n") if body else [])
+
+
+def join(header: str, lines: list[str]) -> bytes:
+    return "\n".join(["---", header, "---", "", *lines, ""]).encode()
+
+
+def digest(line: str) -> str:
+    return hashlib.sha256(line.rstrip().encode()).hexdigest()[:8]
+
+
+def outline(content: bytes) -> Outline:
+    card = split(content)
+    return Outline(metadata=card.metadata, lines=" ".join(map(digest, card.lines)))
+
+
+def for_repo(content: bytes, repo: str) -> bytes:
+    """Edits the text, since the templates of a later hubship would render another card than the one that was built."""
+    text = content.decode().replace(f"{LOCAL_HINT}\n\n", "")
+    if loads := re.search(r'\bmodel=("[^"\n]+")', "".join(_SNIPPET.findall(text))):
+        text = _SNIPPET.sub(lambda snippet: snippet[0].replace(loads[1], f'"{repo}"'), text)
+    return text.encode()
+
+
+def escape(value: Any) -> str:
+    """Keep text that is not ours from being read as Markdown or HTML."""
+    return re.sub(r"([\\`*_\[\]<>|&~$#@:]|(?<=www)\.)", r"\\\1", " ".join(str(value).split()))

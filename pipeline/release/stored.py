@@ -1,0 +1,107 @@
+"""A release folder, opened only if it is still what was verified."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+from pipeline.errors import CheckError, InputError
+from pipeline.progress import log
+from pipeline.records import CARD, MANIFEST, File, Gate, License, Score, Verified, listed_hashes
+from pipeline.release import card_text, folder, manifest
+
+_IN_MEMORY = 32_000_000  # bytes; what was hashed is then surely what is sent
+_PLAIN_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
+_REBUILD = "Build it again with `run`; finished stages are cached."
+
+
+@dataclass(frozen=True)
+class Release:
+    files: dict[str, File | bytes]  # `release.json` included
+    card: bytes
+    document: dict[str, Any]
+    license: License
+    verified: Verified
+    score: Score | None
+    smoke_test: bool
+    gate: Gate | None
+
+    @property
+    def title(self) -> str:
+        return "Release {name} from {repo}@{revision:.12}".format_map(self.document["source"])
+
+    def named(self, repo: str) -> Self:
+        """With a card whose snippets load `repo`."""
+        card = card_text.for_repo(self.card, repo)
+        return replace(self, card=card, files=self.files | {CARD: card, MANIFEST: manifest.seal(self.document, card)})
+
+    def require_claim(self) -> None:
+        if self.score and self.smoke_test:
+            raise CheckError(
+                f"The release's {self.score.images} photos of {self.score.dataset} are a smoke test, and no accuracy.",
+                "Run it again with a larger --dataset or --limit, a lower evaluate.min_images, or --skip evaluate.",
+            )
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[Release]:
+    """No run replaces the folder meanwhile."""
+    if not path.is_dir():
+        raise InputError(f"{path} is not a folder.", "Give one that `run` built, such as releases/<name>.")
+    with folder.locked(path):
+        yield _read(path)
+
+
+def _read(path: Path) -> Release:
+    content = (path / MANIFEST).read_bytes() if (path / MANIFEST).is_file() else b""
+    if not (hashes := listed_hashes(content)):
+        inside = [found.parent for found in sorted(path.glob(f"*/{MANIFEST}"))]
+        raise InputError(
+            f"{path} has no {MANIFEST} from hubship.",
+            f"Did you mean {inside[0]}?" if inside else "Give a folder that `run` built.",
+        )
+    document = json.loads(content)
+    if document.get("format_version") != manifest.FORMAT_VERSION:
+        raise InputError(
+            f"{path / MANIFEST} is in format {document.get('format_version')}, which this hubship does not know.",
+            "Upgrade hubship.",
+        )
+    if document.get("checksum") != manifest.checksum(document) or not all(map(_PLAIN_NAME.fullmatch, hashes)):
+        raise CheckError(f"{path / MANIFEST} was edited after the release was verified.", _REBUILD)
+
+    found = {name: _load(path, name) for name in hashes}
+    files = {name: file for name, file in found.items() if file is not None and manifest.sha256(file) == hashes[name]}
+    if changed := [name for name in hashes if name not in files]:
+        advice = " Edit the card on the Hub instead, where later releases keep your edits." if CARD in changed else ""
+        raise CheckError(
+            f"In {path}, changed or missing since it was verified: {', '.join(changed)}.", _REBUILD + advice
+        )
+    tops = {name.partition("/")[0] for name in hashes}
+    if extra := sorted(entry.name for entry in path.iterdir() if entry.name not in tops and entry.name[0] != "."):
+        log.warning("Not part of the release, and not published: %s", ", ".join(extra))
+
+    try:
+        return _parse(document, files)
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"{path / MANIFEST} cannot be read: {str(error)[:200]}", _REBUILD) from error
+
+
+def _load(path: Path, name: str) -> File | bytes | None:
+    file = path / name
+    # A link could make a downloaded folder publish any file of this machine.
+    if not file.is_file() or not file.resolve().is_relative_to(path.resolve()):
+        return None
+    return file.read_bytes() if file.stat().st_size <= _IN_MEMORY else File.at(file)
+
+
+def _parse(document: dict[str, Any], files: dict[str, File | bytes]) -> Release:
+    score, card = dict(document["evaluate"] or {}), files[CARD]
+    smoke_test = score.pop("smoke_test", False)
+    verified, gate = Verified(**document["verify"]), document["gate"] and Gate(**document["gate"])
+    if not (isinstance(card, bytes) and verified.checks and all(check.ok for check in verified.checks)):
+        raise CheckError("The release did not pass its checks.", _REBUILD)
+    license = License(**document["license"])
+    return Release(files, card, document, license, verified, Score(**score) if score else None, smoke_test, gate)
