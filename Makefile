@@ -43,6 +43,7 @@ lint: install $(LINTERS)
 benchmark: install
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --tenfold
 	$(BIN)/python benchmarks/release.py $(PHOTOS)
+	PYTHONPATH=. $(BIN)/python benchmarks/push.py
 
 benchmark-gpu: install $(TIMM)/validate.py
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --device cuda --validate $(TIMM)/validate.py \

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ HERE = Path(__file__).resolve().parent
 class Case(NamedTuple):
     arguments: list[str]  # of python
     warm: bool = False  # whether it gets the cache of the case before it, and not an empty one
+    before: Callable[[], object] = lambda: None
 
 
 class Measured(NamedTuple):
@@ -48,6 +49,7 @@ def compare(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
             for name, case in cases.items():
                 if not case.warm:
                     work = Path(tempfile.mkdtemp(dir=root))
+                case.before()
                 results[name].append(measure(case.arguments, work))
                 print(f"{name}: {results[name][-1].seconds:.2f} s", file=sys.stderr)
 

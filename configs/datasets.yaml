@@ -39,7 +39,7 @@ mini-imagenet:
 
 samples:
   kind: samples
-  name: foolbox sample photos
+  name: foolbox samples
   glob: imagenet_*.jpg
   images: 20
   label_set: imagenet-1k

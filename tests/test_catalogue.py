@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 from pathlib import Path
 
 import psutil
@@ -89,6 +90,16 @@ def test_photos_travel_in_bounded_parcels(photo_folder, tmp_path, monkeypatch):
     parcels = list(shipping.pack_photos(sample))
     assert max(sum(len(piece) for _, piece in parcel) for parcel in parcels) < 1000
     assert tree(shipping.unpack_photos(sample, parcels, tmp_path).dataset.path) == tree(photo_folder)
+
+
+def test_a_cluster_that_is_not_there_fails_each_model_at_once(cli, four, empty_cache, monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    pytest.importorskip("ray")
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        run = cli(TWO, THREE, "--skip", "evaluate", "--ray", f"127.0.0.1:{closed.getsockname()[1]}")
+    assert [(line["source"], line["error"]["status"]) for line in run.lines] == [(TWO, 3), (THREE, 3)]
+    assert "Cannot use Ray at" in run.stderr
 
 
 def tree(folder):

@@ -1,12 +1,14 @@
 """Workers run the cached stages. This machine plans, writes the folders and pushes."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
+from urllib.parse import urlsplit
 
 from pipeline import housekeeping, runner, workdir
 from pipeline.cluster import shipping, worker
@@ -124,6 +126,7 @@ def needs(nodes: Sequence[dict[str, Any]], device: str) -> dict[str, Any]:
 def _connected(address: str) -> Iterator[Any]:
     if address == "local":  # a cluster runs anyone's code, so this one listens on the loopback interface only
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
     try:
         import ray
     except ImportError:
@@ -132,6 +135,8 @@ def _connected(address: str) -> Iterator[Any]:
         yield ray
         return
     try:
+        if (where := urlsplit("//" + address.removeprefix("ray://"))).port:  # Ray itself would try for many minutes
+            socket.create_connection((where.hostname, where.port), timeout=15).close()
         # A new cluster's dashboard process queries the clouds' metadata addresses, whatever its settings say.
         with mock.patch("ray._private.services.start_api_server", return_value=(None, None)):
             ray.init(address, logging_level="ERROR")

@@ -44,7 +44,8 @@ def guarded() -> Iterator[None]:
 
 
 def _send(send: Callable[..., Any], request: Any, **options: Any) -> Any:
-    request.extensions["timeout"] = TIMEOUTS
+    given = request.extensions.get("timeout", {})  # for a download, by the Hub's own variables
+    request.extensions["timeout"] = {phase: given.get(phase) or seconds for phase, seconds in TIMEOUTS.items()}
     try:
         response = send(request, **options)
     except (httpx.NetworkError, httpx.TimeoutException, httpx.RemoteProtocolError) as error:

@@ -62,7 +62,7 @@ def test_auto_falls_back_to_mini_imagenet_and_says_why(names_in, cli, hub, image
 
 def test_auto_ends_at_the_sample_photos(cli):
     run = cli(micro.NAME)
-    assert summary(run)[:2] == ["foolbox sample photos", 20]
+    assert summary(run)[:2] == ["foolbox samples", 20]
     assert run.json["smoke_test"]
 
 

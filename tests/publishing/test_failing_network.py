@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import tenacity
+from huggingface_hub import constants, get_session
 
 from pipeline.hub import client, session
 from tests.support import micro
@@ -17,7 +18,7 @@ TIMEOUT = 0.2
 
 
 def hang():
-    time.sleep(2 * TIMEOUT)
+    time.sleep(30)
     raise ResetError
 
 
@@ -44,6 +45,8 @@ def inject(hub, way, when, monkeypatch):
     numbers, failed = itertools.count(), []
     if way == "hang":
         monkeypatch.setitem(session.TIMEOUTS, "read", TIMEOUT)
+        for name in ("HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"):
+            monkeypatch.setattr(constants, name, TIMEOUT)
 
     def hook(method, path):
         if when(next(numbers)):
@@ -77,6 +80,7 @@ def test_one_failure_anywhere_still_ends_in_one_commit(case, way, cli, push, hub
             assert (len(repo.commits), repo.head, repo.files, repo.tags) == (2, commit, new, {"v1": commit}), failed
         if not failed:
             break
+        assert way != "hang" or "timed out" in run.stderr
     assert number > 15
 
 
@@ -103,7 +107,7 @@ def test_an_outage_from_any_request_on_leaves_all_old_or_all_new(first, way, pus
 @pytest.mark.parametrize("way", WAYS)
 def test_one_failure_in_any_download_is_survived(way, cli, hub, micro_model, monkeypatch, tmp_path):
     for number in itertools.count():
-        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / str(number)))
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / str(number)))
         commit = micro.serve(hub, micro.NAME, micro_model).head
         failed = inject(hub, way, number.__eq__, monkeypatch)
         run = cli(micro.NAME, "--until", "fetch")
@@ -155,6 +159,4 @@ def test_a_create_that_conflicts_for_ever_ends(push, hub):
 
 
 def test_a_calling_programs_hub_session_is_left_as_it_was(push):
-    from huggingface_hub import get_session
-
     assert (push().status, "send" in vars(get_session()), list(Path().iterdir())) == (0, False, [])
