@@ -111,7 +111,7 @@ def _oldest_lease() -> int:
                 with FileLock(lease, blocking=False):
                     pass
             except Timeout:
-                starts.append(int(lease.name.partition("-")[0]) - 2 * 10**9 * _is_coarse(lease))
+                starts.append(int(lease.name.partition("-")[0]) - 2 * 10**9 * _is_coarse(lease.parent))
             else:
                 lease.unlink(missing_ok=True)
     return min(starts)

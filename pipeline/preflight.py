@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from huggingface_hub import constants
-
-from pipeline.hub import credentials, destination, download
+from pipeline.hub import client, destination, download
 from pipeline.photos import catalog, selection
 from pipeline.progress import log
 from pipeline.publishing import access, publisher, rules
@@ -70,9 +68,9 @@ def _require_welcome(target: Destination, account: access.Account) -> Audience:
 def _skipped_by(recipe: Recipe) -> dict[str, str]:
     skipped = {"evaluate": "no accuracy is claimed"} if recipe.evaluate.skip else {}
     if recipe.publish.dry_run:
-        if not recipe.publish.repo or constants.is_offline_mode():  # else the stage says what would change
+        if not recipe.publish.repo:  # else the stage says what would change
             skipped["publish"] = publisher.DRY_RUN
-    elif not recipe.publish.repo and not credentials.may_write():
+    elif not recipe.publish.repo and not client.may_write():
         skipped["publish"] = "there is no token and no --repo"
     return skipped
 

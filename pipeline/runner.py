@@ -166,7 +166,7 @@ def _run(stage: Stage, known: Known) -> Any:
 
 def _result(known: Known, error: HubshipError | None) -> Result:
     source, evaluated, built, delivery = map(known.get, ("source", "evaluate", "card", "publish"))
-    previewed = {"publish": publisher.DRY_RUN} if delivery and not delivery.published else {}
+    previewed = {"publish": publisher.DRY_RUN} if "publish" in known and known["recipe"].publish.dry_run else {}
     return Result(
         ok=error is None,
         source=source.name if source else known["name"],
@@ -179,6 +179,6 @@ def _result(known: Known, error: HubshipError | None) -> Result:
         gate=known.get("gate"),
         publish=delivery and delivery.published,
         changes=delivery and delivery.changes,
-        skipped=known.get("skipped", {}) | previewed,
+        skipped=previewed | known.get("skipped", {}),
         error=error.failure() if error else None,
     )

@@ -25,7 +25,6 @@ defaults:
 env:
   PYTHONPATH: .hubship
   PYTHONSAFEPATH: "1" # or a caller's own pipeline/ would be imported
-  PIP_CONSTRAINT: .hubship/constraints.txt
 
 jobs:
   plan:
@@ -48,7 +47,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: python -m pip install -r .hubship/.github/push-requirements.txt
+      - run: python -m pip install -c .hubship/constraints.txt -r .hubship/.github/push-requirements.txt
       - id: plan
         env:
           RECIPES: ${{ inputs.recipes }}
@@ -85,7 +84,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: python -m pip install "./.hubship[samples]"
+      - run: python -m pip install -c .hubship/constraints.txt "./.hubship[samples]"
       - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           # Public downloads only: a pull request from a fork can read this cache.

@@ -84,7 +84,6 @@ jobs:
     env:
       PYTHONPATH: .hubship
       PYTHONSAFEPATH: "1" # or a caller's own pipeline/ would be imported
-      PIP_CONSTRAINT: .hubship/constraints.txt
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -99,7 +98,7 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - run: python -m pip install -r .hubship/.github/push-requirements.txt
+      - run: python -m pip install -c .hubship/constraints.txt -r .hubship/.github/push-requirements.txt
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: ${{ matrix.name }}

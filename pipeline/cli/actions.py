@@ -50,7 +50,7 @@ def write(results: Sequence[Outcome]) -> None:
 
 def _outputs(result: Outcome) -> dict[str, str]:
     fields = result.model_dump(mode="json")
-    found = fields | (fields.get("evaluate") or {}) | (fields.get("publish") or {})
+    found = {"source": fields.get("model")} | fields | (fields.get("evaluate") or {}) | (fields.get("publish") or {})
     values = {name: found.get(name) for name in ("source", "folder", "repo", "commit", "url", "top1")}
     values["top1"] = None if fields.get("smoke_test") else values["top1"]
     return {"ok": json.dumps(result.ok)} | {name: "" if value is None else str(value) for name, value in values.items()}

@@ -1,6 +1,7 @@
 """Every request goes through `call`: bounded retries, and failures in plain words."""
 
 import json
+import os
 import re
 from collections.abc import Callable
 from typing import TypeVar
@@ -42,8 +43,11 @@ def reader() -> HfApi:
 
 
 def writer() -> HfApi:
-    token = call("get a token for HF_OIDC_RESOURCE", credentials.to_write)
-    return HfApi(library_name="hubship", token=token or False)
+    return HfApi(library_name="hubship", token=call("get a token", credentials.to_write) or False)
+
+
+def may_write() -> bool:
+    return bool(credentials.trusted_repo() if os.environ.get("HF_OIDC_RESOURCE") else writer().token)
 
 
 def call(action: str, request: Callable[[], T]) -> T:

@@ -19,7 +19,7 @@ def trusted_repo() -> str | None:
 
 
 def to_write() -> str | None:
-    """With trusted publishing this is a request, so it belongs inside `client.call`."""
+    """With trusted publishing or an expired login this is a request, so it belongs inside `client.call`."""
     return _checked(get_token())
 
 
@@ -27,10 +27,6 @@ def to_read() -> str | None:
     """For sources and datasets. A trusted publisher's token opens its own repo only."""
     own = os.environ.get(READ_TOKEN, "").strip()
     return _checked(own or (os.environ.get("HF_TOKEN", "").strip() if trusted_repo() else get_token()))
-
-
-def may_write() -> bool:
-    return bool(trusted_repo()) or (not os.environ.get("HF_OIDC_RESOURCE") and bool(to_write()))
 
 
 def _checked(token: str | None) -> str | None:

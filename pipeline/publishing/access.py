@@ -20,7 +20,7 @@ def account() -> Account:
 
 
 def require_token(settings: Publish) -> None:
-    if not credentials.may_write():
+    if not client.may_write():
         raise InputError(
             f"Pushing{f' to {settings.repo}' if settings.repo else ''} needs a Hub token, and there is none.",
             "Set HF_TOKEN or run `hf auth login`, or use --dry-run.",
@@ -34,7 +34,7 @@ def locate(settings: Publish, name: str, user: Account) -> Destination:
     if (trusted := credentials.trusted_repo()) and trusted.lower() != repo.lower() and not settings.dry_run:
         raise InputError(f"HF_OIDC_RESOURCE is {trusted}, so its token cannot write to {repo}.", "Make them the same.")
     # A trusted publisher has no account to ask for.
-    author = user()["name"] if settings.pr and not trusted and credentials.may_write() else None
+    author = user()["name"] if settings.pr and not trusted and client.may_write() else None
     log.info("destination: %s", repo)
     return Destination(**settings.model_dump(exclude={"repo"}), repo=repo, author=author)
 

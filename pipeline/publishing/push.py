@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipeline import housekeeping
 from pipeline.errors import reporting_file_errors
-from pipeline.hub import credentials, destination
+from pipeline.hub import client, destination
 from pipeline.publishing import access, publisher
 from pipeline.recipe import Publish
 from pipeline.records import Result
@@ -19,7 +19,7 @@ def run(folder: Path, settings: Publish) -> Result:
         if not settings.dry_run:
             release.require_claim()
             access.require_token(settings)
-        if settings.repo or credentials.may_write():
+        if settings.repo or client.may_write():
             target = access.locate(settings, source["name"], account)
             if not settings.dry_run:
                 publisher.require_allowed(release, target, head := destination.head(target.repo))

@@ -51,18 +51,22 @@ def opened(path: Path) -> Iterator[Release]:
     """No run replaces the folder meanwhile."""
     if not path.is_dir():
         raise InputError(f"{path} is not a folder.", "Give one that `run` built, such as releases/<name>.")
+    if not (path / MANIFEST).is_file():
+        raise _no_release(path)
     with folder.locked(path):
         yield _read(path)
 
 
+def _no_release(path: Path) -> InputError:
+    inside = [found.parent for found in sorted(path.glob(f"*/{MANIFEST}"))]
+    remedy = f"Did you mean {inside[0]}?" if inside else "Give a folder that `run` built."
+    return InputError(f"{path} has no {MANIFEST} from hubship.", remedy)
+
+
 def _read(path: Path) -> Release:
-    content = (path / MANIFEST).read_bytes() if (path / MANIFEST).is_file() else b""
+    content = (path / MANIFEST).read_bytes()
     if not (hashes := listed_hashes(content)):
-        inside = [found.parent for found in sorted(path.glob(f"*/{MANIFEST}"))]
-        raise InputError(
-            f"{path} has no {MANIFEST} from hubship.",
-            f"Did you mean {inside[0]}?" if inside else "Give a folder that `run` built.",
-        )
+        raise _no_release(path)
     document = json.loads(content)
     if document.get("format_version") != manifest.FORMAT_VERSION:
         raise InputError(

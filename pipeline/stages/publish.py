@@ -1,17 +1,25 @@
 """Commit the finished folder and read it back, or in a dry run say what that would change."""
 
-from pipeline.errors import CheckError
+from pipeline.errors import CheckError, ServiceError
+from pipeline.progress import log
 from pipeline.publishing import publisher
 from pipeline.records import MANIFEST, Built, Delivery, Destination
 from pipeline.release import manifest, stored
 from pipeline.workdir import Cache
 
 
-def run(cache: Cache, destination: Destination, card: Built) -> Delivery:
+def run(cache: Cache, destination: Destination, card: Built) -> Delivery | None:
     with stored.opened(card.folder) as release:
         if manifest.sha256(release.files[MANIFEST]) != card.hashes[MANIFEST]:
             raise CheckError(
                 f"Another run put a different release into {card.folder} just now. Nothing was published.",
                 "Give each run its own --out, or run the command again.",
             )
-        return publisher.deliver(release, destination, cache)
+        try:
+            return publisher.deliver(release, destination, cache)
+        except ServiceError as error:
+            if not destination.dry_run:
+                raise
+            # The folder is what was asked for. A machine that only builds may have no way to the destination.
+            log.warning("What a push would change is unknown. %s", error.cause)
+            return None

@@ -11,7 +11,7 @@ import pytest
 import pipeline
 from pipeline.release import manifest, stored
 from tests.support import micro, outside
-from tests.support.loopback import USER, PullRequest, sha256
+from tests.support.loopback import USER, PullRequest, RefusalError, sha256
 
 REPO = f"{USER}/{micro.NAME}"
 
@@ -118,6 +118,18 @@ def test_a_dry_run_says_what_would_change(cli, push, hub, other_release):
     assert changes(run) == [[], ["README.md", "model.safetensors", "release.json"], ["accuracy.png", "predictions.csv"]]
     assert "remove accuracy.png, predictions.csv" in run.stderr
     assert push().json["changes"] == run.json["changes"]
+
+
+def test_a_dry_build_does_not_depend_on_reaching_its_destination(cli, push, hub):
+    def refuse(method, path):
+        if "team/swin" in path:
+            raise RefusalError(403)
+
+    hub.before = refuse
+    run = cli(micro.NAME, "--skip", "evaluate", "--dry-run", "--repo", "team/swin")
+    assert (run.status, run.json["changes"], run.json["skipped"]["publish"]) == (0, None, "this is a dry run")
+    assert "would change is unknown" in run.stderr
+    assert push("--dry-run", "--repo", "team/swin").status == 3
 
 
 def test_one_pull_request_is_opened_updated_and_after_its_merge_tagged(push, hub, other_release):
