@@ -25,7 +25,8 @@ def merge(base: Outline | None, theirs: bytes, ours: bytes) -> tuple[bytes, list
         return ours, ["a text that is not UTF-8 with valid metadata"]
 
     clashes: list[str] = []
-    sides = (base.metadata if base else {}, old.metadata, new.metadata)
+    # A card without any metadata was overwritten, and did not choose to drop the licence.
+    sides = (base.metadata if base and old.metadata else {}, old.metadata, new.metadata)
     metadata = _listed_results(_value("", *map(_keyed_results, sides), clashes=clashes))
     lines = _text(base.lines.split() if base else [], old.lines, new.lines, clashes)
     if metadata == old.metadata:

@@ -29,7 +29,7 @@ class Outline(Record):
 
 
 def split(content: bytes) -> Card:
-    text = content.decode("utf-8-sig").replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
     found = _HEADER.match(text)
     header, body = (found[1].rstrip(), text[found.end() :].strip("\n")) if found else ("", text.strip("\n"))
     metadata = yaml.safe_load(header) or {}

@@ -72,6 +72,18 @@ def test_metadata(key, base, theirs, ours, expected, clashes):
     assert (result.metadata.get(key), len(found)) == (expected, clashes)
 
 
+@pytest.mark.parametrize("line_end", [b"\r\n", b"\r"])
+def test_a_card_saved_with_other_line_ends_merges_alike(line_end):
+    base, ours = card(["a", "", "b"], license="mit"), card(["A", "", "b"], license="mit")
+    result, clashes = merged(base, b"\xef\xbb\xbf" + (base + b"theirs\n").replace(b"\n", line_end), ours)
+    assert (result.lines, result.metadata["license"], clashes) == (["A", "", "b", "theirs"], "mit", [])
+
+
+def test_an_overwritten_card_gets_its_licence_back():
+    result, _ = merged(card(["old"], license="mit"), b"All theirs.", card(["new"], license="mit"))
+    assert (result.lines, result.metadata["license"]) == (["new", "", "All theirs."], "mit")
+
+
 keys = st.sampled_from(["tags", "model-index", "name", "results", "license", 1])
 values = st.recursive(
     st.none() | st.integers(0, 1) | st.dates(), lambda v: st.lists(v, max_size=2) | st.dictionaries(keys, v, max_size=3)
