@@ -58,6 +58,10 @@ def in_use() -> Iterator[None]:
             _trim(allowed)
 
 
+def may_be_in_use(entry: Path) -> bool:
+    return entry.exists() and entry.stat().st_mtime_ns >= _oldest_lease()
+
+
 def report(*, clean: bool) -> CacheSize:
     before = _total()
     if clean and (root() / "leases").is_dir():
@@ -105,6 +109,7 @@ def _trim(allowed: int) -> None:
 
 def _oldest_lease() -> int:
     starts = [time.time_ns()]
+    (root() / "leases").mkdir(exist_ok=True)
     with FileLock(root() / "leases" / "all.lock"):
         for lease in root().glob("leases/[0-9]*-*.lease"):
             try:

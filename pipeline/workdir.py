@@ -11,6 +11,7 @@ from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import TypeVar
+from uuid import uuid4
 
 from filelock import FileLock
 from pydantic import ValidationError
@@ -93,6 +94,8 @@ class Cache:
                 log.info("%s: cached", name)
                 housekeeping.touch(entry)
                 return record
+            if self.refresh and housekeeping.may_be_in_use(entry):
+                entry = entry.with_name(uuid4().hex)  # for this run alone, so that the other keeps its files
             shutil.rmtree(entry, ignore_errors=True)
             (entry / "files").mkdir(parents=True)
             try:

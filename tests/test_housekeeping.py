@@ -7,12 +7,12 @@ from pipeline.workdir import Cache
 from tests.support import micro, photos
 
 
-def use(name):
+def use(name, refresh=False):
     def build(work):
         (work / name).write_bytes(bytes(100_000))
         return File.at(work / name)
 
-    return Cache().step("test", name, File, build)
+    return Cache(refresh=refresh).step("test", name, File, build)
 
 
 def kept(cache):
@@ -46,6 +46,15 @@ def test_what_a_running_process_uses_stays(empty_cache, monkeypatch):
         during = kept(empty_cache)
         finish.set()
     assert (during, kept(empty_cache)) == (["shared"], [])
+
+
+def test_a_refresh_takes_no_file_from_a_running_process(empty_cache):
+    with housekeeping.in_use():
+        theirs = use("a")
+        ours = use("a", refresh=True)
+    assert (ours.path != theirs.path, theirs.path.stat().st_mtime_ns) == (True, theirs.mtime_ns)
+    with housekeeping.in_use():
+        assert use("a", refresh=True).path == theirs.path
 
 
 def test_cleaning_removes_all_of_ours_and_nothing_else(command, cli, empty_cache, photo_folder):
