@@ -59,7 +59,9 @@ def _percent(value: float) -> float:
 
 _LABEL_SET = _matching("|".join(LABEL_SETS), f"one of {', '.join(LABEL_SETS)}", *LABEL_SETS)
 _DEVICE = _matching(r"auto|cpu|cuda(:[0-9]{1,3})?", "auto, cpu, cuda or cuda:N", "auto", "cpu", "cuda")
-_LICENSE = _matching(r"(?!unknown$)[a-z0-9][a-z0-9.+_-]{0,62}[a-z0-9+]", "the Hub's id of a licence", "mit", "apache-2.0")
+_LICENSE = _matching(
+    r"(?!unknown$)[a-z0-9][a-z0-9.+_-]{0,62}[a-z0-9+]", "the Hub's id of a licence", "mit", "apache-2.0"
+)
 _TAG = _matching(
     r"(?!main$|HEAD$|[0-9a-f]{40}$|.*\.\.|.*\.(lock)?$)[A-Za-z0-9][A-Za-z0-9._+-]{0,99}", "a tag's name, such as v1.0"
 )

@@ -60,7 +60,6 @@ def inject(hub, way, when, monkeypatch):
 @pytest.mark.parametrize("way", WAYS)
 @pytest.mark.parametrize("case", ["new repo with a tag", "pull request"])
 def test_one_failure_anywhere_still_ends_in_one_commit(case, way, cli, push, hub, other_release, monkeypatch):
-    """piper-plus#393 and datasets#7708."""
     pr = case == "pull request"
     push(folder=other_release)
     old = hub.repos[REPO].files if pr else None
@@ -87,7 +86,7 @@ def test_one_failure_anywhere_still_ends_in_one_commit(case, way, cli, push, hub
 @pytest.mark.parametrize("way", ["500", "landed, 500"])
 @pytest.mark.parametrize("first", [True, False])
 def test_an_outage_from_any_request_on_leaves_all_old_or_all_new(first, way, push, hub, other_release, monkeypatch):
-    """libreyolo#693: also between creating the repo and its first commit."""
+    """Also between creating the repo and its first commit."""
     push(folder=other_release)
     old = hub.repos[REPO].files
     push()
@@ -144,7 +143,6 @@ def waits(monkeypatch):
     ],
 )
 def test_a_rate_limit_ends_in_a_bounded_wait(headers, expected, step, push, hub, waits, monkeypatch):
-    """datasets#6257."""
     monkeypatch.setattr(client, "FIRST_WAIT", 1)
     hub.before = lambda method, path: step in path and raising(RefusalError(429, headers=headers))()
     run = push()

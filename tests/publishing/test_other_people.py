@@ -19,7 +19,6 @@ def card(repo):
 
 
 def test_a_maintainers_paragraphs_metadata_and_files_survive_new_weights(push, hub, other_release):
-    """unsloth#11050."""
     push()
     repo = hub.repos[REPO]
     edited = card(repo)

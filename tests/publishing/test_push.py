@@ -176,7 +176,6 @@ def test_a_tag_that_someone_sets_meanwhile_is_reported(push, hub):
 @pytest.mark.parametrize("same", [False, True], ids=["different releases", "the same release"])
 @pytest.mark.parametrize(("meet_at", "pr"), [("/repos/create", False), ("/commit/", False), ("/commit/", True)])
 def test_two_racing_publishers_mix_nothing(meet_at, pr, same, hub, token, micro_release, other_release, tmp_path):
-    """huggingface_hub#1422 and #3279."""
     barrier, arrivals = Barrier(2), iter(range(99))
     hub.before = lambda method, path: meet_at in path and next(arrivals) < 2 and barrier.wait(20)
     folders = [other_release, shutil.copytree(other_release, tmp_path / "copy") if same else micro_release]

@@ -12,7 +12,6 @@ from tests.support.loopback import READ_TOKEN, TRUSTED_TOKEN, WRITE_TOKEN, Refus
 @pytest.mark.parametrize("status", [400, 401, 403, 500])
 @pytest.mark.parametrize("step", ["models/timm", "whoami", "/repos/create", "/validate-yaml", "/lfs/", "/commit/"])
 def test_the_token_is_found_nowhere_even_if_the_hub_echoes_it(step, status, cli, hub, monkeypatch, tmp_path, capfd):
-    """autotrain-advanced#762."""
 
     def echo(method, path):
         if step in path:

@@ -152,7 +152,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def route(self):
         self.hub = self.server.hub
-        self.body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        self.body = self.rfile.read(length := int(self.headers.get("Content-Length") or 0))
+        if len(self.body) < length:  # the client was killed
+            return None
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         self.extra = {}
         path = unquote(urlsplit(self.path).path)
