@@ -18,7 +18,7 @@ from PIL import Image
 from timm.data import create_transform, resolve_model_data_config
 from torch.utils.flop_counter import FlopCounterMode
 
-from pipeline.inference import layers, machine
+from pipeline.inference import engines, layers, machine
 from pipeline.models import devices
 
 
@@ -58,7 +58,7 @@ def main(name: str, photos: str, setting: str) -> None:
     half = devices.half_precision(places)
     rate = sum(flops_per_second(place, half or torch.float32) for place in places)
     found = {
-        "half": {torch.bfloat16: "bf16", torch.float16: "fp16"}.get(half),
+        "half": engines.PRECISIONS.get(half),
         "cores": machine.cores(),
         "import_seconds": quickest(lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True), 2),
         "decoded_per_second": len(paths) / decoding,

@@ -54,7 +54,7 @@ def _accuracy_gate(known: Known) -> None:
 
 
 EVALUATE = Stage("evaluate", "cache convert sample device precision", Evaluated, gate=_accuracy_gate)
-_ON_THE_CARD = "recipe versions source license sample output fetch configure convert verify evaluate"
+_ON_THE_CARD = "recipe versions source license sample output fetch configure convert verify evaluate gate"
 STAGES = (
     Stage("fetch", "source offline", Fetched, gate=_licence_gate),
     Stage("configure", "source", Configured),
@@ -73,7 +73,7 @@ def release(name: str, recipe: Recipe, account: Account, *, until: str | None, r
 
 
 def start(name: str, recipe: Recipe, account: Account, *, until: str | None, refresh: bool, device: str) -> Known:
-    known: Known = settings(recipe, refresh) | {"name": name}
+    known: Known = settings(recipe, refresh) | {"name": name, "gate": None}
     with carrying_the_result(known):
         known |= vars(preflight.plan(name, recipe, known["cache"], _stages_after(until), account, device))
     return known
@@ -176,7 +176,7 @@ def _result(known: Known, error: HubshipError | None) -> Result:
         verify=known.get("verify"),
         evaluate=evaluated and evaluated.score,
         smoke_test=bool(evaluated and known["recipe"].evaluate.is_smoke_test(evaluated.score.images)),
-        gate=known.get("gate"),
+        gate=known["gate"],
         publish=delivery and delivery.published,
         changes=delivery and delivery.changes,
         skipped=previewed | known.get("skipped", {}),

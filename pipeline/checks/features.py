@@ -22,7 +22,7 @@ Features = dict[str, torch.Tensor]
 
 def check(subject: Subject) -> Finding:
     transform = subject.source_transform()
-    pixels = torch.stack([transform(probes.image(*size)) for size in ((500, 375), (333, 500))])
+    pixels = probes.batch(transform)
     places = subject.family.probes(subject.source)
     published = pretrained.model(subject.folder, torch.device("cpu"))
 

@@ -15,7 +15,7 @@ from pipeline.sources.classifier import Classifier, logits_of
 
 # As shares of the largest logit. In half precision this only rules out a broken engine; `audit` does the rest.
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 0.1, torch.float16: 0.1}
-_NAMES = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def _if_it_agrees(name: str, model: Classifier, places: Sequence[torch.device], 
         log.debug("  the %s forward pass does not run: %r", name, error)
         return None
     allowed = TOLERANCES[dtype] * model.probe_logits.abs().max()
-    return Engine(name, _NAMES[dtype], forwards) if forwards and all(error <= allowed for error in errors) else None
+    return Engine(name, PRECISIONS[dtype], forwards) if forwards and all(error <= allowed for error in errors) else None
 
 
 def _published(model: Classifier, place: torch.device) -> Layer:

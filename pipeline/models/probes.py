@@ -1,8 +1,9 @@
 """Synthetic probe images, the same on every run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
+import torch
 from PIL import Image
 
 PIXEL_TOLERANCE = 1e-5  # float rounding; one level of 255 is about 2e-2
@@ -14,6 +15,11 @@ def image(width: int, height: int) -> Image.Image:
     coarse = Image.fromarray(random.randint(0, 256, (6, 6, 3), dtype=np.uint8))
     noise = Image.fromarray(random.randint(0, 256, (height, width, 3), dtype=np.uint8))
     return Image.blend(coarse.resize((width, height), Image.Resampling.BICUBIC), noise, 0.25)
+
+
+def batch(transform: Callable[[Image.Image], torch.Tensor]) -> torch.Tensor:
+    """A landscape and a portrait, as a model's input."""
+    return torch.stack([transform(image(*size)) for size in ((500, 375), (333, 500))])
 
 
 def of_many_shapes(edge: int) -> Iterator[Image.Image]:

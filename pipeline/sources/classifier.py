@@ -42,7 +42,7 @@ def load(model: Model) -> Classifier:
         config = {} if model.timm_name else json.loads((model.folder / CONFIG).read_bytes())
         in_timm = model.timm_name or "pretrained_cfg" in config
         module, transform, names, swin_weights = _timm(model, config) if in_timm else _transformers(model)
-        probe = torch.stack([transform(probes.image(*size)) for size in ((500, 375), (333, 500))])
+        probe = probes.batch(transform)
         with torch.no_grad():
             logits = logits_of(module(probe))
     except Exception as error:  # the libraries raise many types on files that they cannot use

@@ -3,7 +3,6 @@
 from functools import partial
 from pathlib import Path
 
-from pipeline.evaluation import statistics
 from pipeline.recipe import Recipe
 from pipeline.records import (
     CARD,
@@ -15,6 +14,7 @@ from pipeline.records import (
     Evaluated,
     Fetched,
     File,
+    Gate,
     License,
     Model,
     Output,
@@ -40,10 +40,10 @@ def run(
     convert: Model,
     verify: Verified,
     evaluate: Evaluated | None,
+    gate: Gate | None,
 ) -> Built:
     score = evaluate.score if evaluate else None
     smoke_test = bool(score and recipe.evaluate.is_smoke_test(score.images))
-    gate = statistics.gate(score, recipe.evaluate.expect_top1) if score else None
     files: dict[str, File | bytes] = dict(convert.files)
     if evaluate:
         files[PREDICTIONS] = evaluate.predictions
