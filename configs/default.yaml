@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=recipe.schema.json
 # Every setting and its default. A recipe overrides this file, and a flag overrides the recipe.
-source: null        # timm name; needed only when the recipe is given as SOURCE
+source: null        # timm name, Hub repo or folder; needed only when the recipe is given as SOURCE
 out: releases       # each finished repo is <out>/<name>/
 device: auto        # auto, cpu, cuda or cuda:N
 
@@ -8,7 +8,8 @@ fetch:
   revision: null    # commit, tag or branch of the source repo; null is its main branch
 
 configure:
-  format: auto      # auto or transformers
+  format: auto      # transformers, timm, or auto for Transformers' own class where one is exact
+  resolution: train  # train, or test for the larger input at which timm also evaluates some tags
 
 evaluate:
   skip: false       # true claims no accuracy

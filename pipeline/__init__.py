@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipeline.api import (
+        Audit,
         CheckError,
         Evaluation,
         HubshipError,
@@ -13,15 +14,17 @@ if TYPE_CHECKING:
         ServiceError,
         cache,
         evaluate,
+        list_models,
         push,
         run,
         run_all,
+        verify,
     )
 
 __version__ = "0.1.0"
 __all__ = [
-    "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "cache", "evaluate", "push", "run", "run_all",
+    "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
+    "cache", "evaluate", "list_models", "push", "run", "run_all", "verify",
 ]  # fmt: skip
 
 

@@ -6,14 +6,16 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, TypedDict, Unpack
 
-from pipeline import catalogue, housekeeping, recipe, runner
+from pipeline import audit, catalogue, housekeeping, recipe, runner
 from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.publishing import push as pushing
-from pipeline.records import LABEL_SETS, CacheSize, Evaluation, Result
+from pipeline.records import LABEL_SETS, Audit, CacheSize, Evaluation, Listed, Result
+from pipeline.sources import listing
+from pipeline.workdir import Cache
 
 __all__ = [
-    "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "cache", "evaluate", "matrix", "push", "run", "run_all",
+    "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
+    "cache", "evaluate", "list_models", "matrix", "push", "run", "run_all", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -28,7 +30,7 @@ class _Shared(TypedDict, total=False):
     dataset_labels: str | None
     limit: int | Literal["all"] | None
     seed: int | None
-    expect_top1: float | None
+    resolution: Literal["train", "test"] | None
     device: str | None
     precision: Literal["auto", "fp32"] | None
     refresh: bool | None
@@ -53,7 +55,8 @@ class Options(_Shared, PushOptions, total=False):
     out: StrPath | None
     license: str | None
     ray: str | None
-    format: Literal["auto", "transformers"] | None
+    expect_top1: float | None
+    format: Literal["auto", "transformers", "timm"] | None
     until: str | None
     skip: Collection[Literal["evaluate"]] | None
 
@@ -63,6 +66,13 @@ class EvaluateOptions(_Shared, total=False):
 
     labels: str | None
     predictions: StrPath | None
+    expect_top1: float | None
+
+
+class VerifyOptions(_Shared, total=False):
+    """The options of `python -m pipeline verify`."""
+
+    source_revision: str | None
 
 
 _SETTINGS = {
@@ -71,6 +81,7 @@ _SETTINGS = {
     "revision": "fetch.revision",
     "license": "card.license",
     "format": "configure.format",
+    "resolution": "configure.resolution",
     **{
         name: f"evaluate.{name}"
         for name in ("dataset", "split", "dataset_labels", "limit", "seed", "precision", "expect_top1")
@@ -80,7 +91,7 @@ _SETTINGS = {
 
 
 def run(source: StrPath, **options: Unpack[Options]) -> Result:
-    """Release one timm name or recipe file. Raises a `HubshipError` on any expected failure."""
+    """Release one timm name, Hub repo, folder or recipe file. Raises a `HubshipError` on any expected failure."""
     job = catalogue.job(os.fspath(source), *_layers(options, Options))
     with closing(_attempts([job], options)) as attempts:
         return next(attempts)()
@@ -136,6 +147,23 @@ def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
         predictions=Path(predictions).expanduser() if predictions else None,
         refresh=bool(options.get("refresh")),
     )
+
+
+def verify(model: StrPath, against: StrPath, **options: Unpack[VerifyOptions]) -> Audit:
+    """Audit a Hub repo or a folder. A failed check raises a `CheckError`, whose `result` is the `Audit`."""
+    return audit.run(
+        os.fspath(model),
+        os.fspath(against),
+        recipe.load(*_layers(options, VerifyOptions)),
+        source_revision=options.get("source_revision"),
+        refresh=bool(options.get("refresh")),
+    )
+
+
+def list_models(pattern: str = "*") -> list[Listed]:
+    """timm's pretrained tags that fit a glob, each with the format that `run` gives it."""
+    with reporting_file_errors(), housekeeping.in_use():
+        return listing.formats(pattern, Cache())
 
 
 def _attempts(jobs: list[catalogue.Job], options: Options) -> Generator[Callable[[], Result]]:

@@ -16,13 +16,14 @@ from pipeline.hub import credentials
 from pipeline.progress import log
 from pipeline.publishing import access
 from pipeline.recipe import Recipe
-from pipeline.records import Record, Result
+from pipeline.records import Result
+from pipeline.sources import listing
 from pipeline.workdir import Cache
 
 
 class Job(NamedTuple):
     source: str  # as it was given, or as a glob gave it
-    name: str  # in timm
+    name: str  # of the model
     recipe: Recipe
 
     @property
@@ -30,10 +31,6 @@ class Job(NamedTuple):
         """Unique among jobs, and fit for a file's name."""
         digest = hashlib.sha256(self.recipe.model_dump_json().encode()).hexdigest()
         return re.sub(r"[^\w.-]", "_", self.name) + f"-{digest[:8]}"
-
-
-class _Names(Record):
-    names: list[str]
 
 
 def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
@@ -48,26 +45,23 @@ def job(source: str, files: Sequence[Path], flags: Mapping[str, object]) -> Job:
         return Job(source, source, load(files, flags))
     settings = load([*files, Path(source)], flags)
     if not settings.source:
-        raise InputError(f"{source} names no model.", "Add `source: <timm name>`, or pass the file as --config.")
+        raise InputError(
+            f"{source} names no model.", "Add `source: <timm name or repo>`, or pass the file as --config."
+        )
     return Job(source, settings.source, settings)
 
 
 def expand(source: str) -> list[str]:
     """The recipes or timm tags that a glob stands for."""
-    if not set(source).intersection("*?[") or Path(source).is_file():
+    if not set(source).intersection("*?[") or Path(source).exists():
         return [source]
     if source.lower().endswith(recipe.SUFFIXES):
         if found := sorted(glob.glob(os.path.expanduser(source), recursive=True)):  # noqa: PTH111, PTH207
             return found
         raise InputError(f"No recipe fits {source}.", "Paths are relative to the working directory.")
 
-    def look_up(work: Path) -> _Names:
-        from pipeline.sources import timm_model
-
-        return _Names(names=timm_model.matching(source))
-
     with reporting_file_errors(), housekeeping.in_use():
-        return Cache().step("glob", source, _Names, look_up).names
+        return listing.matching(source, Cache())
 
 
 def jobs(sources: Iterable[str], files: Sequence[Path], flags: Mapping[str, object]) -> tuple[list[Job], list[Result]]:
@@ -100,7 +94,7 @@ def jobs(sources: Iterable[str], files: Sequence[Path], flags: Mapping[str, obje
 
 def repo_of(one: Job) -> str | None:
     repo = one.recipe.publish.repo
-    return repo + one.name if repo and repo.endswith("/") else repo
+    return repo + Path(one.name).name if repo and repo.endswith("/") else repo
 
 
 def release(

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
-from pipeline.records import Evaluation, Failure, Result, Verified
+from pipeline.records import Audit, Evaluation, Failure, Result, Verified
 
 
 class HubshipError(Exception):
@@ -14,7 +14,7 @@ class HubshipError(Exception):
         super().__init__(cause, remedy)
         self.cause = cause
         self.remedy = remedy
-        self.result: Result | Evaluation | None = None  # how far the run got; set by the runner
+        self.result: Result | Evaluation | Audit | None = None  # how far the run got; set by the runner
 
     def __str__(self) -> str:
         return f"{self.cause}\n{self.remedy}"

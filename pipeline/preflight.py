@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from pipeline.hub import client, destination, download
+from pipeline.errors import CheckError, InputError
+from pipeline.hub import client, destination
 from pipeline.photos import catalog, selection
 from pipeline.progress import log
 from pipeline.publishing import access, publisher, rules
 from pipeline.recipe import Recipe
-from pipeline.records import Audience, Dataset, Destination, Output, Record, Sample, Source, TimmTag
+from pipeline.records import Audience, Choice, Dataset, Destination, Labels, Origin, Output, Record, Sample, Source
 from pipeline.release import folder
+from pipeline.sources import origin
 from pipeline.workdir import Cache
 
 
@@ -32,28 +34,48 @@ def plan(
     if pushing:
         access.require_token(recipe.publish)
 
-    dataset = None if "evaluate" in skipped else locate_dataset(recipe, cache)
+    named = "evaluate" not in skipped and recipe.evaluate.dataset != "auto"
+    dataset = locate_dataset(recipe, cache) if named else None
+
+    with recipe.blaming("source" if name == recipe.source else ""):
+        found = origin.identify(name, cache)
+        if found.is_tag and recipe.configure.format == "transformers":  # refused without asking the Hub
+            cache.step("format", [found, recipe.configure], Choice, lambda work: _format(found, recipe))
+    if device.startswith("cuda"):
+        cache.step("device", device, Record, lambda work: _require_device(device))
+    path = Path(recipe.out).expanduser().absolute() / found.name
+    if "card" not in skipped:
+        if found.local and found.local.folder.resolve() == path.resolve():
+            raise InputError(f"The release would replace its own source in {path}.", "Choose another --out.")
+        folder.require_writable(path)
+    pinned = origin.pin(found, recipe.fetch.revision)
+    source = cache.step("describe", [pinned, recipe.configure], Source, lambda work: _describe(pinned, recipe))
+    log.info("source: %s is %s%s", name, source.id, f" at commit {source.revision}" if source.revision else "")
+    log.info("format: %s, since %s", source.format, source.reason)
+
+    if not source.labels.are_known:
+        why = (
+            f"its {source.labels.outputs:,} outputs are no known classes" if source.labels.outputs else "it has no head"
+        )
+        skipped, dataset = {"evaluate": f"no accuracy is claimed, since {why}"} | skipped, None
+    elif not (dataset or "evaluate" in skipped):
+        dataset = locate_dataset(recipe, cache)
     if dataset and pushing and (at_most := _at_most(dataset, recipe)):
         recipe.evaluate.require_claim(at_most, dataset.name)
 
-    with recipe.blaming("source" if name == recipe.source else ""):
-        tag = cache.step("resolve", name, TimmTag, lambda work: _resolve(name))
-    if device.startswith("cuda"):
-        cache.step("device", device, Record, lambda work: _require_device(device))
-    path = Path(recipe.out).expanduser().absolute() / tag.name
-    if "card" not in skipped:
-        folder.require_writable(path)
-    source = Source(**dict(tag), revision=download.pin(tag.repo, recipe.fetch.revision))
-    log.info("source: %s is %s at commit %s", name, source.name, source.revision)
-
     target = access.locate(recipe.publish, source.name, account) if pushing or recipe.publish.repo else None
+    if target and pushing and target.repo.lower() == str(source.repo).lower() and not (target.pr or target.replace):
+        raise CheckError(
+            f"The release would replace its own source in {target.repo}.",
+            "Choose another --repo, propose it with --pr, or insist with --replace.",
+        )
     audience = _require_welcome(target, account) if target and pushing else "private"
 
     sample = choose_photos(dataset, recipe, cache) if dataset else None  # last, since it may download shards
     if sample:
         if pushing:
             recipe.evaluate.require_claim(sample.size, sample.dataset.name)
-        cache.step("screen", [sample, tag.label_set], Record, lambda work: _screen(sample, tag.label_set))
+        cache.step("screen", [sample, source.labels], Record, lambda work: _screen(sample, source.labels))
     return Plan(source, sample, Output(folder=path, repo=target.repo if target else None), target, audience, skipped)
 
 
@@ -96,11 +118,17 @@ def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache) -> Sample:
 # These need torch, so they are cached like a stage, and import it only when they run.
 
 
-def _resolve(name: str) -> TimmTag:
-    log.info("resolve ...")
-    from pipeline.sources import timm_model
+def _format(tag: Origin, recipe: Recipe) -> Choice:
+    from pipeline.sources import description
 
-    return timm_model.resolve(name)
+    return description.of_tag(tag.id, recipe.configure)
+
+
+def _describe(pinned: Origin, recipe: Recipe) -> Source:
+    log.info("describe ...")
+    from pipeline.sources import description
+
+    return description.describe(pinned, origin.settings(pinned), recipe.configure)
 
 
 def _require_device(device: str) -> Record:
@@ -110,12 +138,12 @@ def _require_device(device: str) -> Record:
     return Record()
 
 
-def _screen(sample: Sample, label_set: str) -> Record:
+def _screen(sample: Sample, head: Labels) -> Record:
     """What can be known of the photos without decoding them."""
     from pipeline.evaluation import classes, decoding
     from pipeline.models import labels
 
-    classes.match(sample, labels.display_names(label_set), label_set)
+    classes.match(sample, labels.names_of(head), head.label_set)
     if sample.dataset.kind == "folder" and sample.dataset.path:
         for photo in selection.photos_of(sample):
             decoding.check_header(photo.id, sample.dataset.path / photo.file)

@@ -25,6 +25,8 @@ LABEL_SETS = (
 )
 
 Audience = Literal["private", "gated", "public"]
+Format = Literal["transformers", "timm"]
+Resolution = Literal["train", "test"]
 
 
 def sha256_of(path: Path) -> str:
@@ -77,17 +79,69 @@ class License(Record):
     terms: dict[str, Any] = {}  # the source's `extra_gated_*` metadata
 
 
-class TimmTag(Record):
-    """A pretrained model as timm's registry lists it."""
+class Model(Record):
+    """A model on disk: a folder in Transformers' or timm's format, or weights for a name in timm's registry."""
 
+    folder: Path
+    files: dict[str, File]
+    label_set: str | None = None  # where it is known from outside the folder
+    timm_name: str | None = None
+    resolution: Resolution = "train"  # which of timm's two to use
+
+
+class Origin(Record):
+    """Where a model's files are: in `repo`, at `url`, or `local`."""
+
+    id: str  # a tag, a repo's id or a folder's last name
+    is_tag: bool = False
+    repo: str | None = None
+    revision: str | None = None
+    url: str | None = None
+    local: Model | None = None
+    license: str | None = None  # as timm's registry has it
+
+    @property
+    def name(self) -> str:
+        """Of the release."""
+        return self.id.rpartition("/")[2]
+
+
+class Blueprint(Record):
+    """All that timm needs to build a model, and its preprocessing."""
+
+    architecture: str
+    model_args: dict[str, Any] = {}
+    pretrained_cfg: dict[str, Any]
+
+
+class Labels(Record):
+    outputs: int  # of the head; 0 for a backbone
+    label_set: str | None = None
+    names: tuple[str, ...] = ()  # where the classes are no label set's
+    independent: bool = False  # several classes can hold at once
+
+    @property
+    def are_known(self) -> bool:
+        return bool(self.label_set or self.names)
+
+
+class Choice(Record):
+    format: Format
+    reason: str
+    family: str | None = None  # whose key rules the release needs
+
+
+class Source(Origin, Choice):
+    library: Format
+    resolution: Resolution
+    blueprint: Blueprint
+    labels: Labels
+
+
+class Listed(Record):
     name: str
-    repo: str
-    license: str | None
-    label_set: str
-
-
-class Source(TimmTag):
-    revision: str
+    format: Format
+    reason: str
 
 
 class Dataset(Record):
@@ -139,36 +193,30 @@ class Destination(Record):
 
 
 class Fetched(Record):
-    weights: File
+    model: Model
     license: License
 
 
 class Preprocessing(Record):
-    resize: int
-    crop: int
+    mode: str  # timm's `crop_mode`
+    resize: tuple[int, int]  # sizes are (height, width)
+    crop: tuple[int, int]
     interpolation: str
     mean: tuple[float, ...]
     std: tuple[float, ...]
 
 
 class Configured(Record):
-    family: str
     config: File
     processor: File
-    architecture: dict[str, Any]
+    architecture: dict[str, Any]  # the family's part of the config
+    title: str
+    papers: tuple[str, ...]  # on arXiv
+    limits: tuple[str, ...]
     preprocessing: Preprocessing
-    classes: int
+    at_test_resolution: Preprocessing | None  # where timm has another one for testing
     parameters: int
-    multiply_adds: int
-
-
-class Model(Record):
-    """A model on disk: a folder in Transformers' or timm's format, or weights for a name in timm's registry."""
-
-    folder: Path
-    files: dict[str, File]
-    label_set: str | None = None  # where it is known from outside the folder
-    timm_name: str | None = None
+    multiply_adds: int | None  # None where the model does not run without weights
 
 
 class Check(Record):
@@ -182,6 +230,20 @@ class Verified(Record):
     device: str
     max_logit_diff: float | None  # None where the models could not be compared
     checks: tuple[Check, ...]
+
+
+class AuditCheck(Check):
+    effect: Literal["none", "harmless", "changes answers"]
+
+
+class Changed(Record):
+    """How a model's answers differ from its source's, each through its own preprocessing."""
+
+    dataset: str
+    images: int
+    changed: int  # top-1 answers
+    model_top1_correct: int
+    source_top1_correct: int
 
 
 class Rechecks(Record):
@@ -308,6 +370,20 @@ class Unscored(Record):
     error: Failure
 
 
+class Audit(Record):
+    """What `verify` found."""
+
+    ok: bool
+    model: str
+    revision: str | None = None
+    source: str
+    source_revision: str | None = None
+    checks: tuple[AuditCheck, ...] = ()
+    max_logit_diff: float | None = None
+    answers: Changed | None = None
+    error: Failure | None = None
+
+
 class Result(Record):
     """What a run did. A field is None where its stage did not run."""
 
@@ -315,6 +391,7 @@ class Result(Record):
     source: str
     revision: str | None = None
     format: str | None = None
+    format_reason: str | None = None
     folder: Path | None = None
     verify: Verified | None = None
     evaluate: Score | None = None

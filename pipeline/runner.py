@@ -28,7 +28,7 @@ from pipeline.records import (
     Result,
     Verified,
 )
-from pipeline.sources import any_model
+from pipeline.sources import origin
 from pipeline.workdir import Cache
 
 Known = dict[str, Any]  # settings, the plan's fields, and each finished stage's record under its name
@@ -117,8 +117,9 @@ def evaluate(name: str, recipe: Recipe, *, labels: str | None, predictions: Path
         if predictions:
             prediction_file.require_writable(predictions)
         dataset = preflight.locate_dataset(recipe, known["cache"])
-        found = any_model.locate(name, recipe.fetch.revision, known["cache"])
-        known["convert"] = found.model.model_copy(update={"label_set": labels})
+        found = origin.pin(origin.identify(name, known["cache"]), recipe.fetch.revision)
+        given = {"label_set": labels, "resolution": recipe.configure.resolution}
+        known["convert"] = origin.cached_files(found, known["cache"]).model_copy(update=given)
         known["sample"] = preflight.choose_photos(dataset, recipe, known["cache"])
         run_stages([replace(EVALUATE, gate=None)], known)
         if predictions:
@@ -126,7 +127,9 @@ def evaluate(name: str, recipe: Recipe, *, labels: str | None, predictions: Path
 
     score = known["evaluate"].score
     gate = statistics.gate(score, recipe.evaluate.expect_top1)
-    result = Evaluation(ok=True, model=found.name, revision=found.revision, gate=gate, **dict(score))
+    result = Evaluation(
+        ok=True, model=name if found.local else found.id, revision=found.revision, gate=gate, **dict(score)
+    )
     try:
         statistics.enforce(gate)
     except HubshipError as error:
@@ -169,9 +172,10 @@ def _result(known: Known, error: HubshipError | None) -> Result:
     previewed = {"publish": publisher.DRY_RUN} if "publish" in known and known["recipe"].publish.dry_run else {}
     return Result(
         ok=error is None,
-        source=source.name if source else known["name"],
+        source=source.id if source else known["name"],
         revision=source and source.revision,
-        format=source and "transformers",
+        format=source and source.format,
+        format_reason=source and source.reason,
         folder=built and built.folder,
         verify=known.get("verify"),
         evaluate=evaluated and evaluated.score,

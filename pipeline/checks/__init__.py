@@ -1,10 +1,12 @@
-"""The checks that prove a converted folder equal to its source. Each loads the folder for itself."""
+"""The checks that prove a model's files equal to its source. Each loads the files for itself."""
+
+import math
 
 from pipeline.checks import consumer, features, labels, pixels, weights
-from pipeline.checks.subject import Finding, Subject
+from pipeline.checks.subject import Finding, Subject, Verdict
 from pipeline.models import devices
 from pipeline.progress import log
-from pipeline.records import Check, Verified
+from pipeline.records import AuditCheck, Check, Verified
 
 CHECKS = {
     "weights": weights.check,
@@ -16,7 +18,26 @@ CHECKS = {
 
 
 def run(subject: Subject) -> Verified:
-    results = {}
+    """For a release of our own, which must also be tidy."""
+    found = _findings(subject, Verdict.CLOSE)
+    checks = tuple(_check(name, finding, Verdict.CLOSE) for name, finding in found.items())
+    return Verified(device=subject.device.type, max_logit_diff=_figure(found["features"]), checks=checks)
+
+
+def audit(subject: Subject) -> tuple[AuditCheck, ...]:
+    """For anybody's repo."""
+    found = _findings(subject, Verdict.UNTIDY)
+    if "weights" in found and found["weights"].verdict is Verdict.WRONG:  # only the features show what that does
+        found["weights"] = found["weights"]._replace(verdict=max(Verdict.WRONG, found["features"].verdict))
+    effects = {Verdict.SAME: "none", Verdict.CHANGES_ANSWERS: "changes answers"}
+    return tuple(
+        AuditCheck.model_validate(dict(_check(name, one, Verdict.UNTIDY), effect=effects.get(one.verdict, "harmless")))
+        for name, one in found.items()
+    )
+
+
+def _findings(subject: Subject, allowed: Verdict) -> dict[str, Finding]:
+    found = {}
     with devices.full_precision():
         for name, check in CHECKS.items():
             try:
@@ -24,9 +45,17 @@ def run(subject: Subject) -> Verified:
             except Exception as error:  # a folder that crashes here would crash its consumers
                 if devices.is_out_of_memory(error):
                     raise
-                finding = Finding(False, f"the files do not work: {type(error).__name__}: {str(error)[:300]}")
-            log.info("  %s: %s", name, "ok" if finding.ok else "FAILED")
-            results[name] = Check(name=name, **finding._asdict())
-    return Verified(
-        device=subject.device.type, max_logit_diff=results["features"].max_diff, checks=tuple(results.values())
-    )
+                detail = f"the files do not work: {type(error).__name__}: {str(error)[:300]}"
+                finding = Finding(Verdict.CHANGES_ANSWERS, detail)
+            if finding:
+                log.info("  %s: %s", name, "ok" if finding.verdict <= allowed else "FAILED")
+                found[name] = finding
+    return found
+
+
+def _check(name: str, finding: Finding, allowed: Verdict) -> Check:
+    return Check(name=name, ok=finding.verdict <= allowed, detail=finding.detail, max_diff=_figure(finding))
+
+
+def _figure(finding: Finding) -> float | None:
+    return finding.max_diff if finding.max_diff is not None and math.isfinite(finding.max_diff) else None

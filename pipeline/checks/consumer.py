@@ -1,33 +1,54 @@
-"""`pipeline("image-classification")`, with its defaults, gives timm's probability for every label."""
+"""`pipeline()`, with its defaults, gives the source's answers for the pixels of the verified processor."""
+
+from typing import Any
 
 import torch
+from PIL import Image
 
-from pipeline.checks.subject import Finding, Subject
-from pipeline.models import labels, pretrained, probes
+from pipeline.checks import tracing
+from pipeline.checks.subject import Finding, Subject, Verdict, distance
+from pipeline.models import pretrained, probes, steps
+from pipeline.records import Labels
+from pipeline.sources import loading
 
 TOLERANCE = 1e-3  # relative, so that unlikely classes count as much as likely ones
+TIES_ONLY = 2e-2
 
 
 def check(subject: Subject) -> Finding:
-    transform = subject.source_transform()
-    edge, crop = transform.transforms[0].size, transform.transforms[1].size[0]
-    if (edge - crop) % 4 == 3:
-        origin = (edge - crop) // 2  # Transformers' rounding, which the processor check accounts for
-        transform.transforms[1] = lambda image: image.crop((origin, origin, origin + crop, origin + crop))
+    folder, outputs = subject.published.folder, loading.outputs(subject.published)
+    found = steps.read(loading.preprocessing_settings(subject.published))
     # Already at the resized size, since the default back end resizes a few levels away from PIL.
-    image = probes.image(edge, edge)
-    wanted = subject.source(transform(image)[None])[0].softmax(0)
+    image = probes.image(*found.geometry.resized_square[::-1]) if found else probes.image(500, 375)
+    task = "image-classification" if outputs else "image-feature-extraction"
+    pipeline = pretrained.pipeline(task, folder, subject.device)
+    pixels = loading.processed_by(pretrained.processor(folder) if found else pipeline.image_processor)(image)
+    wanted = tracing.run(subject.reference, [], pixels[None].to(subject.device))[tracing.OUTPUT][0]
 
-    names = labels.display_names(subject.label_set)
-    answers = pretrained.classifier(subject.folder, subject.device)(image, top_k=len(names))
-    scores = {answer["label"]: answer["score"] for answer in answers}
-    if scores.keys() != set(names):
-        return Finding(False, f"it answers with {len(scores.keys() & set(names))} of the {len(names)} expected labels")
-    got = torch.tensor([scores[name] for name in names])
-    errors = (got - wanted).abs() / wanted.clamp(min=1e-12)
-    worst, error = int(errors.argmax()), errors.max().item()
+    if outputs:
+        error, worst = _classifying(pipeline, image, wanted, subject.labels)
+        passed = "every output gets the source's probability"
+    else:
+        got = pipeline(image, pool=True, return_tensors=True).flatten().float()
+        error = distance(got, wanted) / wanted.abs().max().item()
+        worst, passed = f"its embedding is off by {error:.1e} of the largest value", "it gives the source's embedding"
     if not error <= TOLERANCE:
-        return Finding(
-            False, f"it gives {names[worst]!r} {got[worst]:.3g}, where timm gives {wanted[worst]:.3g}", error
-        )
-    return Finding(True, f"every label gets timm's probability, within a relative error of {error:.1e}", error)
+        return Finding(Verdict.WRONG if error <= TIES_ONLY else Verdict.CHANGES_ANSWERS, worst, error)
+    return Finding(Verdict.SAME, f"from its own pixels {passed}, within a relative error of {error:.1e}", error)
+
+
+def _classifying(pipeline: Any, image: Image.Image, logits: torch.Tensor, labels: Labels) -> tuple[float, str]:
+    names = pipeline.model.config.id2label
+    if len(names) != len(logits):
+        return float("inf"), f"it answers with {len(names):,} outputs, and the source with {len(logits):,}"
+    scores = logits.sigmoid() if labels.independent or labels.outputs == 1 else logits.softmax(0)
+    # Sorted pairs, since someone else's repo may give two classes one name.
+    wanted = sorted((names[index], score) for index, score in enumerate(scores.tolist()))
+    got = sorted((answer["label"], answer["score"]) for answer in pipeline(image, top_k=len(names)))
+    theirs, ours = (torch.tensor([score for _, score in pairs]) for pairs in (wanted, got))
+    errors = (ours - theirs).abs() / theirs.clamp(min=1e-12)
+    worst = int(errors.argmax())
+    return (
+        errors.max().item(),
+        f"it gives {got[worst][0]!r} {ours[worst]:.3g}, where the source gives {theirs[worst]:.3g}",
+    )

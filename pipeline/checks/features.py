@@ -1,82 +1,97 @@
-"""Both models compute the same features, stage by stage, and the same logits.
+"""Both models compute the same features, stage by stage, and the same outputs.
 
 In fp32 a wrong epsilon hides within a few times the rounding noise. In fp64 the noise is nine orders of
 magnitude lower and the fault is not, so fp64 proves the computation, and fp32 what consumers get.
 """
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
-from torch.func import functional_call
 
-from pipeline.checks.subject import Finding, Subject
-from pipeline.models import pretrained, probes
+from pipeline.checks import tracing
+from pipeline.checks.subject import Finding, Subject, Verdict, distance
+from pipeline.checks.tracing import OUTPUT, Features
+from pipeline.families.family import Probe
+from pipeline.models import pretrained
+from pipeline.records import Model
+from pipeline.sources import loading
 
 FP64_TOLERANCE = 1e-10  # of a stage's largest feature
 FP32_NOISE_FACTOR = 10  # times the source's own rounding error, which is measured
+TIES_ONLY = 1e-3  # of the largest output: about 1% of a probability
 
-Features = dict[str, torch.Tensor]
+
+class _Pair(NamedTuple):
+    source: Features
+    published: Features
+
+    @property
+    def stages(self) -> list[str]:
+        """That both have, in order."""
+        return [stage for stage in self.source if stage in self.published]
+
+    def distance(self, stage: str) -> float:
+        return distance(self.source[stage], self.published[stage])
 
 
 def check(subject: Subject) -> Finding:
-    transform = subject.source_transform()
-    pixels = probes.batch(transform)
-    places = subject.family.probes(subject.source)
-    published = pretrained.model(subject.folder, torch.device("cpu"))
+    published, places, single = _load(subject.published), _places(subject), subject.probe().to(subject.device)
+    crossing = loading.is_timm(subject.source) != loading.is_timm(subject.published)
+    quirk = subject.family.quirk if crossing and subject.family else None
+    what = "logits" if subject.labels.are_known else "outputs"
 
-    source_at = partial(_features, subject.source, {place.name: place.source for place in places})
-    published_at = partial(_features, published, {place.name: place.target for place in places})
-    single, double = pixels.to(subject.device), pixels.to(subject.device, torch.float64)
-    source32, published32 = source_at(single), published_at(single)
-    source64, published64 = source_at(double), published_at(double)
+    def both(pixels: torch.Tensor) -> _Pair:
+        return _Pair(*(tracing.run(model, places, pixels, quirk) for model in (subject.reference, published)))
 
-    logit_diff = _distance(source32["logits"], published32["logits"])
-    for stage, exact in source64.items():
+    fp32 = both(single)
+    diff, maps = fp32.distance(OUTPUT), f"{len(fp32.stages) - 1} feature maps and the {what}"
+    if not crossing and all(fp32.distance(stage) == 0 for stage in fp32.stages):
+        # One library ran both, so there is no rounding noise for a fault to hide in.
+        passed, comparisons = f"{maps} equal the source's bit for bit", []
+    else:
+        fp64 = both(single.double())
+        comparisons = list(_comparisons(fp32, fp64, what))
+        if quirk:  # so far timm ran with Transformers' constant, which proves all the rest
+            from_timm = loading.is_timm(subject.source)
+            untouched = tracing.run(subject.reference if from_timm else published, [], single)[OUTPUT]
+            diff = distance(untouched, (fp32.published if from_timm else fp32.source)[OUTPUT])
+            comparisons.append((f"{quirk.what}, which matters for these weights", "fp32", diff, comparisons[-1][-1]))
+        passed = (
+            f"{maps} agree; {what} differ by at most {diff:.1e} in fp32 (the source's own rounding error is "
+            f"{distance(fp64.source[OUTPUT], fp32.source[OUTPUT]):.1e}) and {fp64.distance(OUTPUT):.1e} in fp64"
+        )
+
+    for where, precision, found, limit in comparisons:
+        if not found <= limit:  # also true of NaN
+            detail = f"{where}: {found:.1e} in {precision}, where {limit:.1e} is allowed; {what} move by {diff:.1e}"
+            slight = diff <= TIES_ONLY * fp32.source[OUTPUT].abs().max().item()
+            return Finding(Verdict.WRONG if slight else Verdict.CHANGES_ANSWERS, detail, diff)
+    if (dtype := next(published.parameters()).dtype) != torch.float32:
+        return Finding(Verdict.WRONG, f"the model loads as {dtype}, and was compared as torch.float32", diff)
+    return Finding(Verdict.SAME, passed, diff)
+
+
+def _comparisons(fp32: _Pair, fp64: _Pair, what: str) -> Iterator[tuple[str, str, float, float]]:
+    """Where, in which precision, the difference and its limit."""
+    for stage in fp32.stages:
+        exact, where = fp64.source[stage], f"first divergence at {what if stage == OUTPUT else stage}"
         scale = exact.abs().max().item()
-        noise = max(_distance(exact, source32[stage]), scale * torch.finfo(torch.float32).eps)
-        for precision, diff, limit in (
-            ("fp64", _distance(exact, published64[stage]), FP64_TOLERANCE * scale),
-            ("fp32", _distance(source32[stage], published32[stage]), FP32_NOISE_FACTOR * noise),
-        ):
-            if not diff <= limit:  # also true of NaN
-                detail = f"first divergence at {stage}: {diff:.1e} in {precision}, where {limit:.1e} is allowed"
-                return Finding(False, detail, logit_diff)
-    if published.dtype != torch.float32:
-        return Finding(False, f"the model loads as {published.dtype}, and was compared as torch.float32", logit_diff)
-    return Finding(
-        True,
-        f"{len(places)} feature maps and the logits agree; logits differ by at most {logit_diff:.1e} in fp32 "
-        f"(timm's own rounding error is {_distance(source64['logits'], source32['logits']):.1e}) "
-        f"and {_distance(source64['logits'], published64['logits']):.1e} in fp64",
-        logit_diff,
-    )
+        noise = max(distance(exact, fp32.source[stage]), scale * torch.finfo(torch.float32).eps)
+        yield where, "fp64", fp64.distance(stage), FP64_TOLERANCE * scale
+        yield where, "fp32", fp32.distance(stage), FP32_NOISE_FACTOR * noise
 
 
-def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
-    return (a - b).abs().max().item() if a.shape == b.shape else float("inf")
+def _load(model: Model) -> Any:
+    if loading.is_timm(model):
+        return loading.module(model)
+    return pretrained.model_and_report(model.folder, head=loading.outputs(model) > 0)[0]
 
 
-def _features(model: Any, modules: dict[str, str], pixels: torch.Tensor) -> Features:
-    """The named modules' outputs and the logits, computed in the type and on the device of `pixels`."""
-    found: Features = {}
-
-    def keep(stage: str) -> Callable[..., None]:
-        def hook(module: Any, args: Any, output: Any) -> None:
-            found[stage] = (output[0] if isinstance(output, tuple) else output).flatten(1).cpu()
-
-        return hook
-
-    # A passing copy of the weights: the model stays as it is, and only one fp64 copy exists at a time.
-    weights = {
-        name: tensor.to(pixels) if tensor.is_floating_point() else tensor.to(pixels.device)
-        for name, tensor in (*model.named_parameters(), *model.named_buffers())
-    }
-    hooks = [model.get_submodule(module).register_forward_hook(keep(stage)) for stage, module in modules.items()]
-    try:
-        output = functional_call(model, weights, (pixels,))
-    finally:
-        for hook in hooks:
-            hook.remove()
-    return found | {"logits": getattr(output, "logits", output).cpu()}
+def _places(subject: Subject) -> list[Probe]:
+    if subject.native:
+        return subject.family.probes(pretrained.config(subject.native.folder).to_dict()) if subject.family else []
+    # Both are timm's, which names the ends of its stages.
+    info = getattr(subject.reference, "feature_info", [])
+    ends = [stage["module"] for stage in getattr(info, "info", info)]
+    return [Probe(name, name, "") for name in ends[:: -max(1, len(ends) // 4)][::-1]]

@@ -1,26 +1,62 @@
-"""The label maps name the right classes in the right order, and invert each other."""
+"""The label maps name the source's classes in its order, and invert each other."""
 
-from pipeline.checks.subject import Finding, Subject, some
-from pipeline.models import labels
-from pipeline.records import CONFIG
+from collections import defaultdict
+
+from pipeline.checks.subject import Finding, Subject, Verdict, some
+from pipeline.models import labels, pretrained
+from pipeline.records import Labels, Model
+from pipeline.sources import loading
 
 
 def check(subject: Subject) -> Finding:
-    # The file, not a loaded config: Transformers fills gaps with LABEL_0, LABEL_1 and so on.
-    config = subject.read_json(CONFIG)
-    id2label, label2id = config.get("id2label") or {}, config.get("label2id") or {}
-    classes = labels.classes(subject.label_set)
-    outputs = subject.source.get_classifier().out_features
+    names, label2id = maps(subject.published)
+    source = subject.labels
+    if not source.are_known:
+        if source.outputs and not labels.are_placeholders(names):
+            return Finding(Verdict.UNTIDY, "it names classes, which cannot be checked: the source names none")
+        why = f"names none of its {source.outputs:,} outputs" if source.outputs else "has no head"
+        return Finding(Verdict.SAME, f"no labels are claimed, since the source {why}")
 
-    if not len(id2label) == len(classes) == outputs:
+    order = source.label_set or "the source"
+    if labels.are_placeholders(names):
+        return Finding(Verdict.CHANGES_ANSWERS, f"it has placeholders such as LABEL_0 for the classes of {order}")
+    if len(names) != source.outputs:
+        return Finding(Verdict.CHANGES_ANSWERS, f"{len(names)} labels for the {source.outputs} classes of {order}")
+    respelled = []
+    for index, (name, spellings) in enumerate(zip(names, spellings_of(source), strict=True)):
+        if name not in spellings:
+            respelled.append(f"label {index} is {name!r}, and {spellings[0]!r} in {order}")
+            if not any(labels.same_class(name, spelling) for spelling in spellings):
+                return Finding(Verdict.CHANGES_ANSWERS, respelled[-1])
+
+    if lost := [index for index, name in enumerate(names) if label2id.get(name) != index]:
+        classes = defaultdict(list)
+        for index, name in enumerate(names):
+            classes[name].append(index)
+        shared = [f"; {name!r} names the classes {some(both)}" for name, both in classes.items() if len(both) > 1]
+        counts = f"label2id has {len(label2id):,} entries for {len(names):,} classes"
+        return Finding(Verdict.WRONG, f"{counts}, and does not lead back to class {some(lost)}{''.join(shared[:2])}")
+    if extra := label2id.keys() - names:
+        return Finding(Verdict.UNTIDY, f"label2id has names that are no class: {some(extra)}")
+    if respelled:
         return Finding(
-            False, f"{len(id2label)} labels for a head of {outputs} outputs; {subject.label_set} has {len(classes)}"
+            Verdict.UNTIDY, f"the same classes, {len(respelled):,} of them spelled otherwise: {respelled[0]}"
         )
-    for index, (synset, description) in enumerate(classes.items()):
-        if (name := id2label.get(str(index))) not in (description, f"{description} ({synset})"):
-            return Finding(False, f"label {index} is {name!r}, and {description!r} in {subject.label_set}")
-    if lost := [index for index, name in id2label.items() if label2id.get(name) != int(index)]:
-        return Finding(False, f"label2id does not lead back to class {some(lost)}")
-    if extra := label2id.keys() - id2label.values():
-        return Finding(False, f"label2id has names that are no class: {some(extra)}")
-    return Finding(True, f"{outputs:,} distinct labels in the order of {subject.label_set}; label2id inverts id2label")
+    return Finding(Verdict.SAME, f"{len(names):,} distinct labels in the order of {order}; label2id inverts id2label")
+
+
+def maps(model: Model) -> tuple[list[str], dict[str, int]]:
+    """Each output's name, and `label2id`."""
+    config = loading.config(model)
+    if loading.is_timm(model):  # Transformers derives both from timm's fields
+        loaded = pretrained.config(model.folder)
+        config = {"label_names": list(loaded.id2label.values()), "label2id": loaded.label2id}
+    label2id = config.get("label2id") or {}
+    return labels.carried(config), {name: int(index) for name, index in label2id.items()}
+
+
+def spellings_of(source: Labels) -> list[tuple[str, ...]]:
+    """For each class, the names that are exactly right, the usual one first."""
+    if source.label_set:
+        return [(name, f"{name} ({synset})", synset) for synset, name in labels.classes(source.label_set).items()]
+    return list(zip(source.names, labels.names_of(source), strict=True))

@@ -1,60 +1,90 @@
-"""The published processor gives the pixels of timm's evaluation transform."""
+"""The published processor gives the pixels of the source's."""
 
+import json
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import torch
 from PIL import Image
 from torchvision.transforms import CenterCrop, Compose
 
-from pipeline.checks.subject import Finding, Subject, some
-from pipeline.models import pretrained, probes
-from pipeline.records import PROCESSOR
+from pipeline.checks.subject import Finding, Subject, Verdict, distance, some
+from pipeline.models import pretrained, probes, processor, steps
+from pipeline.records import PROCESSOR, Model
+from pipeline.sources import loading
 
 TOLERANCE = probes.PIXEL_TOLERANCE
+TIES_ONLY = 0.01  # of the pixels' spread; one level of 255 is 0.004 of their range
 
 _FIELDS = {
     "image_processor_type", "do_convert_rgb", "do_resize", "size", "resample", "do_center_crop", "crop_size",
     "do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std",
 }  # fmt: skip
+_MODES = ("L", "1", "P", "LA", "RGBA", "CMYK", "YCbCr")  # all opaque: timm's transform has no notion of transparency
 
 
 def check(subject: Subject) -> Finding:
-    written = {field for field, value in subject.read_json(PROCESSOR).items() if value is not None}
-    if absent := _FIELDS - written:
-        return Finding(False, f"{PROCESSOR} leaves {some(absent)} to defaults, which vary between versions")
+    loaded = pretrained.processor(subject.published.folder)
+    published = loading.processed_by(loaded)
+    # Of the two, the one that rounds the crop's origin in timm's way.
+    in_timm = [t for t in (subject.transform, getattr(loaded, "val_transforms", None)) if isinstance(t, Compose)]
+    ours, theirs = (steps.read(loading.preprocessing_settings(m)) for m in (subject.published, subject.source))
 
-    processor = pretrained.processor(subject.folder)
-    transform = subject.source_transform()
     exact = shifted = 0
     largest = 0.0
-    for image in _probes(transform.transforms[0].size):
-        got = processor(image, return_tensors="pt").pixel_values[0]
-        rgb = image.convert("RGB")  # timm's loader does this before its transform
-        wanted = transform(rgb)
-        probe = f"a {image.width}x{image.height} {image.mode} image"
-        if got.shape != wanted.shape:
-            return Finding(False, f"{probe} comes out as {tuple(got.shape)}, and as {tuple(wanted.shape)} in timm")
-        if (diff := _distance(got, wanted)) <= TOLERANCE:
+    for image in probes.of_many_shapes(theirs.geometry.resized_square[0] if theirs else 256):
+        got, wanted = published(image), subject.transform(image)
+        other = got if in_timm == [subject.transform] else wanted
+        if (diff := distance(got, wanted)) <= TOLERANCE:
             exact += 1
-        elif (diff := _distance(got, _with_floored_crop(transform, rgb))) <= TOLERANCE:
-            shifted += 1
+        elif len(in_timm) == 1 and (moved := distance(other, _with_floored_crop(in_timm[0], image))) <= TOLERANCE:
+            shifted, diff = shifted + 1, moved
         else:
-            return Finding(False, f"{probe} differs from timm's pixels by up to {diff:.2g}", diff)
+            return _mismatch(image, got, wanted, ours, theirs)
         largest = max(largest, diff)
-    return Finding(
-        True,
-        f"{exact + shifted} probe images match timm's transform within {TOLERANCE:.0e}; "
-        f"in {shifted} of them the crop is rounded one pixel the other way",
-        largest,
-    )
+
+    matching = f"{exact + shifted} probe images get the source's pixels within {TOLERANCE:.0e}"
+    if shifted:
+        matching += f"; in {shifted} of them the crop is rounded one pixel the other way"
+    if untidy := "; ".join(_untidy(subject.published, published)):
+        return Finding(Verdict.UNTIDY, f"{matching}, but {untidy}", largest)
+    return Finding(Verdict.CLOSE if shifted else Verdict.SAME, matching, largest)
 
 
-def _probes(edge: int) -> Iterator[Image.Image]:
-    yield from probes.of_many_shapes(edge)
-    # Opaque: timm's transform has no notion of transparency.
-    for mode in ("L", "1", "P", "LA", "RGBA", "CMYK", "YCbCr"):
-        yield probes.image(400, 300).convert(mode)
+def _mismatch(
+    image: Image.Image, got: torch.Tensor, wanted: torch.Tensor, ours: steps.Steps | None, theirs: steps.Steps | None
+) -> Finding:
+    pairs = zip(ours.phrases(), theirs.phrases(), strict=True) if ours and theirs else ()
+    reasons = [f"it {a}, where the source {b}" for a, b in pairs if a != b]
+    probe, diff = f"a {image.width}x{image.height} image", distance(got, wanted)
+    if got.shape != wanted.shape:
+        seen = f"{probe} comes out as {tuple(got.shape)}, and as {tuple(wanted.shape)} from the source"
+    else:
+        seen = f"{probe} differs from the source's pixels by up to {diff:.2g}"
+    # Another framing may show only slightly in one probe, and much more in the next.
+    same_framing = ours and theirs and ours.geometry[:3] == theirs.geometry[:3]
+    slight = same_framing and diff <= TIES_ONLY * wanted.std().item()
+    return Finding(Verdict.WRONG if slight else Verdict.CHANGES_ANSWERS, "; ".join([*reasons, seen]), diff)
+
+
+def _untidy(model: Model, published: loading.Transform) -> Iterator[str]:
+    written = json.loads(model.files[PROCESSOR].path.read_bytes()) if PROCESSOR in model.files else {}
+    if loading.is_timm(model):
+        # A folder is processed as `config.json` says, and a Hub repo by the class that this file names.
+        if written.get("image_processor_type") != processor.WRAPPER:
+            yield f"no {PROCESSOR} names timm's processor"
+        return
+    if absent := _FIELDS - {field for field, value in written.items() if value is not None}:
+        yield f"{PROCESSOR} leaves {some(absent)} to defaults, which vary between versions"
+    if refused := [mode for mode in _MODES if not _converts(published, probes.image(400, 300).convert(mode))]:
+        yield f"images of mode {some(refused)} must be converted to RGB first"
+
+
+def _converts(published: loading.Transform, image: Image.Image) -> bool:
+    with suppress(ValueError, TypeError, RuntimeError):
+        return distance(published(image), published(image.convert("RGB"))) <= TOLERANCE
+    return False
 
 
 def _with_floored_crop(transform: Any, image: Image.Image) -> torch.Tensor:
@@ -62,11 +92,7 @@ def _with_floored_crop(transform: Any, image: Image.Image) -> torch.Tensor:
 
     The two differ, by one pixel, exactly where (resized - crop) % 4 == 3.
     """
-    height, width = next(step.size for step in transform.transforms if isinstance(step, CenterCrop))
     whole: torch.Tensor = Compose([step for step in transform.transforms if not isinstance(step, CenterCrop)])(image)
+    height, width = next((step.size for step in transform.transforms if isinstance(step, CenterCrop)), whole.shape[1:])
     top, left = (whole.shape[1] - height) // 2, (whole.shape[2] - width) // 2
     return whole[:, top : top + height, left : left + width]
-
-
-def _distance(a: torch.Tensor, b: torch.Tensor) -> float:
-    return (a - b).abs().max().item()

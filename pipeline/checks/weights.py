@@ -1,39 +1,91 @@
-"""Every tensor on disk maps back to the source's, bit for bit, and Transformers loads each one."""
+"""Every tensor maps to the source's, bit for bit, and Transformers loads each one."""
+
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import torch
-from safetensors.torch import load_file
 
-from pipeline.checks.subject import Finding, Subject, some
+from pipeline import families
+from pipeline.checks.subject import Finding, Subject, Verdict, some
 from pipeline.families import rules
+from pipeline.families.family import Family
 from pipeline.models import pretrained
-from pipeline.records import WEIGHTS
-from pipeline.sources import timm_model
+from pipeline.sources import loading
+
+# Buffers that no answer depends on: both libraries derive the one, and only training reads the other.
+_INERT = ("relative_position_index", "num_batches_tracked")
 
 
-def check(subject: Subject) -> Finding:
-    table = subject.family.rules
-    stored = load_file(subject.folder / WEIGHTS)
-    try:
-        returned = rules.backward(table, stored)
-    except rules.RuleError as error:
-        return Finding(False, f"the names on disk do not map back: {error}")
-    source = {key: t for key, t in timm_model.tensors(subject.source).items() if not rules.is_dropped(table, key)}
-    if missing := source.keys() - returned.keys():
-        return Finding(False, f"nothing on disk maps back to {some(missing)}")
-    if extra := returned.keys() - source.keys():
-        return Finding(False, f"the source has no {some(extra)}")
-    if changed := [key for key in source if not _same_bits(source[key], returned[key])]:
-        return Finding(False, f"the bits differ from the source's in {some(changed)}")
-
-    _, report = pretrained.model_and_report(subject.folder)
-    for kind in ("missing_keys", "unexpected_keys", "mismatched_keys"):
-        if report[kind]:
-            return Finding(False, f"Transformers reports {kind.replace('_', ' ')}: {some(report[kind])}")
-    return Finding(True, f"all {len(stored)} tensors map back bit for bit; none is missing or unexpected at load")
+class _Comparison(NamedTuple):
+    tensors: int
+    changed: list[str]
+    missing: Collection[str]
+    extra: Collection[str]
+    computed: Collection[str] = ()  # how, for each kind of tensor that is not just moved
 
 
-def _same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    # As bytes, since 0.0 == -0.0 and NaN != NaN.
-    return (a.dtype, a.shape) == (b.dtype, b.shape) and torch.equal(
-        a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8)
+def check(subject: Subject) -> Finding | None:
+    """None where no key rules connect the two models."""
+    from_timm, to_timm = loading.is_timm(subject.source), loading.is_timm(subject.published)
+    if from_timm and to_timm:
+        found = _compare(subject.reference.state_dict(), loading.module(subject.published).state_dict().items())
+    elif not (from_timm or to_timm):
+        found = _compare(loading.stored(subject.source), loading.stored(subject.published).items())
+    elif not (family := subject.family):
+        return None
+    else:
+        in_timm = subject.reference if from_timm else loading.module(subject.published)
+        if families.nearest(in_timm) is not family:
+            return Finding(Verdict.CHANGES_ANSWERS, f"one is a {family.title}, the other a {type(in_timm).__name__}")
+        try:
+            found = _across(family, in_timm, loading.stored(subject.published if from_timm else subject.source))
+        except rules.RuleError as error:
+            return Finding(Verdict.WRONG, f"the tensors on disk do not map back: {error}")
+        del in_timm  # before Transformers loads the files again
+        if to_timm:  # timm has every tensor that it needs, so the source's leftovers are no loss
+            found = found._replace(missing=(), extra=[key for key in found.missing if not key.endswith(_INERT)])
+
+    _, report = pretrained.model_and_report(subject.published.folder, head=loading.outputs(subject.published) > 0)
+    return max(_findings(found, report), key=lambda finding: finding.verdict)
+
+
+def _findings(found: _Comparison, report: dict[str, Any]) -> Iterator[Finding]:
+    for keys, verdict, text in (
+        (found.missing, Verdict.CHANGES_ANSWERS, "nothing on disk maps back to {}"),
+        (report["missing_keys"], Verdict.CHANGES_ANSWERS, "Transformers finds no {}, and leaves that random"),
+        (found.changed, Verdict.WRONG, "the bits differ from the source's in {}"),
+        (found.extra, Verdict.UNTIDY, "the source has no {}"),
+        (report["unexpected_keys"], Verdict.UNTIDY, "Transformers does not use {}"),
+    ):
+        if telling := [key for key in keys if not key.endswith(_INERT)]:
+            yield Finding(verdict, text.format(some(telling)))
+        elif keys:
+            yield Finding(Verdict.UNTIDY, text.format(some(keys)) + ", on which no answer depends")
+    computed = "".join(f"; some are stored {how}" for how in found.computed)
+    same = (
+        f"all {found.tensors} tensors equal the source's bit for bit{computed}; none is missing or unexpected at load"
     )
+    yield Finding(Verdict.SAME, same)
+
+
+def _across(family: Family, model: Any, stored: rules.Tensors) -> _Comparison:
+    table = family.rules(model)
+    owners = {key: rules.rule_for(table, key) for key in families.tensors(model)}
+    kept = {key: tensor for key, tensor in families.tensors(model).items() if not isinstance(owners[key], rules.Drop)}
+    known, unknown = families.sorted_out(family, model, stored)
+    found = _compare(kept, rules.each_backward(table, known))
+    made = [rule for rule in table if isinstance(rule, rules.Add) and rule.make]
+    computed = {rule.how for rule in (*owners.values(), *made) if isinstance(rule, rules.Compute | rules.Add)}
+    wrong = [rule.target for rule in made if rule.make and not _equal(rule.make(), known.get(rule.target))]
+    return found._replace(changed=found.changed + wrong, extra=[*found.extra, *unknown], computed=sorted(computed))
+
+
+def _compare(wanted: rules.Tensors, found: Iterable[tuple[str, torch.Tensor]]) -> _Comparison:
+    equal = {key: key in wanted and _equal(wanted[key], tensor) for key, tensor in found}
+    changed = [key for key in wanted if not equal.get(key, True)]
+    return _Comparison(len(wanted), changed, wanted.keys() - equal.keys(), equal.keys() - wanted.keys())
+
+
+def _equal(a: torch.Tensor, b: torch.Tensor | None) -> bool:
+    """Half precision equals the fp32 that it loads as."""
+    return b is not None and rules.same_bits(*(t.float() if t.element_size() == 2 else t for t in (a, b)))

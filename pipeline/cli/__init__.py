@@ -27,7 +27,7 @@ _SHARED = (
     click.option("--dataset-labels", metavar="SET", help="What the dataset's bare indices mean, such as imagenet-1k."),
     click.option("--limit", metavar="N|all", help="Size of the class-balanced subset.  [default: 1000]"),
     click.option("--seed", type=int, metavar="N", help="Seed of the subset.  [default: 0]"),
-    click.option("--expect-top1", type=float, metavar="PERCENT", help="Fail significantly below this on ImageNet-val."),
+    click.option("--resolution", metavar="train|test", help="Which of timm's input sizes.  [default: train]"),
     click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: auto]"),
     click.option("--precision", metavar="auto|fp32", help="auto rechecks half precision in fp32.  [default: auto]"),
     click.option("--refresh", is_flag=True, help="Ignore the cache."),
@@ -39,6 +39,9 @@ _PUBLISHING = (
     click.option("--pr/--no-pr", default=None, help="Open a pull request, or update the open one."),
     click.option("--tag", metavar="T", help="Tag the release's commit. An existing tag is never moved."),
     click.option("--replace", is_flag=True, default=None, help="Replace weights that hubship did not publish."),
+)
+_GATE = click.option(
+    "--expect-top1", type=float, metavar="PERCENT", help="Fail significantly below this on ImageNet-val."
 )
 _CONFIG = click.option("--config", metavar="FILE", help="Recipe. A flag beats the recipe, which beats the defaults.")
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line on stdout.")
@@ -54,14 +57,15 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 @_with(*_PUBLISHING)
 @click.option("--license", metavar="ID", help="The release's licence.  [default: the source's]")
 @click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster; local starts one.")
-@click.option("--format", metavar="auto|transformers", help="Format of the release.  [default: auto]")
+@click.option("--format", metavar="auto|transformers|timm", help="auto is transformers where that is exact.")
 @click.option("--until", metavar="STAGE", help="Stop after fetch, configure, convert, verify, evaluate or card.")
 @click.option("--skip", metavar="evaluate", multiple=True, help="Measure and claim no accuracy.")
-@_with(*_SHARED, _CONFIG, _JSON)
+@_with(*_SHARED, _GATE, _CONFIG, _JSON)
 def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Fetch, configure, convert, verify, evaluate, document and publish each SOURCE.
 
-    SOURCE is a timm name, a recipe .yaml, or a glob of either. With no token and no --repo, nothing is pushed.
+    SOURCE is a timm name or a recipe .yaml, a glob of either, or a Hub repo or folder in Transformers' or timm's
+    format. With no token and no --repo, nothing is pushed.
     """
     from pipeline import api
 
@@ -72,7 +76,7 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @click.argument("model")
 @click.option("--labels", metavar="SET", help="The classes of a model that names none, such as imagenet-1k.")
 @click.option("--predictions", metavar="FILE", help="Write each photo's answers to this CSV file.")
-@_with(*_SHARED, _CONFIG, _JSON)
+@_with(*_SHARED, _GATE, _CONFIG, _JSON)
 def evaluate(model: str, as_json: bool, **options: Any) -> None:
     """Measure the top-1 and top-5 accuracy of MODEL, through its own preprocessing.
 
@@ -88,6 +92,39 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
             yield error.result or Unscored(model=model, error=error.failure())
 
     _report(outcome(), as_json)
+
+
+@main.command()
+@click.argument("model")
+@click.option("--against", metavar="SOURCE", required=True, help="What MODEL was converted from.")
+@click.option("--source-revision", metavar="REV", help="Commit, tag or branch of SOURCE.  [default: main]")
+@_with(*_SHARED, _CONFIG, _JSON)
+def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
+    """Audit MODEL against its SOURCE, with the checks that a release must pass. No remote code is run.
+
+    Each is a Hub repo, a folder or a timm name. With --dataset, the changed answers are counted.
+    """
+    from pipeline import api
+
+    def outcome() -> Iterator[Any]:
+        try:
+            yield api.verify(model, against, **options)
+        except api.HubshipError as error:
+            yield error.result or api.Audit(ok=False, model=model, source=against, error=error.failure())
+
+    _report(outcome(), as_json)
+
+
+@main.command("list")
+@click.argument("pattern", default="*")
+@_JSON
+def list_models(pattern: str, as_json: bool) -> None:
+    """Show timm's pretrained tags that fit the glob PATTERN, and the format that each gets. Downloads nothing."""
+    from pipeline.cli import summary
+
+    with _failing(pattern, as_json):
+        tags = pipeline.list_models(pattern)
+    click.echo("\n".join(tag.model_dump_json() for tag in tags) if as_json else summary.listing(tags))
 
 
 @main.command()

@@ -3,9 +3,9 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from pipeline.records import Changes, Evaluation, Gate, Result, Score, Unscored
+from pipeline.records import Audit, Changes, Evaluation, Gate, Listed, Result, Score, Unscored
 
-Outcome = Result | Evaluation | Unscored
+Outcome = Result | Evaluation | Unscored | Audit
 Rows = Iterator[tuple[str, str]]
 
 COLUMNS = ("Model", "Status", "Top-1", "Result")
@@ -19,6 +19,8 @@ def render(result: Outcome) -> str:
             lines += ["", *_how_to_push(result)]
     elif isinstance(result, Evaluation):
         lines = _table(result.model, result.revision, _score_rows(result, result.gate, smoke_test=False))
+    elif isinstance(result, Audit):
+        lines = _table(f"{result.model} against {result.source}", None, _audit_rows(result))
     if result.error:
         lines += ["", f"Error: {result.error.cause}", result.error.remedy]
     return "\n".join(lines)
@@ -44,10 +46,19 @@ def _where(result: Result) -> str:
 
 
 def overview(results: Sequence[Outcome]) -> str:
-    rows = [COLUMNS, *map(row, results)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
+    lines = _aligned([COLUMNS, *map(row, results)])
     return "\n".join(["", *lines, f"{sum(result.ok for result in results)} of {len(results)} succeeded."])
+
+
+def listing(tags: Sequence[Listed]) -> str:
+    lines = _aligned([("Tag", "Format", "Reason"), *((tag.name, tag.format, tag.reason) for tag in tags)])
+    native = sum(tag.format == "transformers" for tag in tags)
+    return "\n".join([*lines, f"{native:,} in Transformers' format, {len(tags) - native:,} in timm's."])
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
 
 
 def _table(name: str, revision: str | None, rows: Rows) -> list[str]:
@@ -76,7 +87,20 @@ def _score_rows(score: Score, gate: Gate | None, *, smoke_test: bool) -> Rows:
         yield "gate", f"{ {True: 'ok', False: 'FAILED', None: 'not applied'}[gate.ok] }: {gate.detail}"
 
 
+def _audit_rows(result: Audit) -> Rows:
+    for check in result.checks:
+        effect = "" if check.effect == "none" else f" ({check.effect})"
+        yield check.name, f"{'ok' if check.ok else 'FAILED'}{effect}: {check.detail}"
+    if result.checks and result.checks[0].name != "weights":
+        yield "weights", "skipped: hubship has no key rules for this family"
+    if answers := result.answers:
+        yield "answers", f"{answers.changed} of {answers.images} top-1 answers on {answers.dataset} differ"
+        yield "", f"the model has {answers.model_top1_correct} right, and the source {answers.source_top1_correct}"
+
+
 def _release_rows(result: Result) -> Rows:
+    if result.format_reason:
+        yield "format", f"{result.format}: {result.format_reason}"
     for check in result.verify.checks if result.verify else ():
         yield check.name, f"{'ok' if check.ok else 'FAILED'}: {check.detail}"
     if result.evaluate:

@@ -1,7 +1,6 @@
 """Which output of a model each class of a dataset is: by synset, else by name, and never by a bare index."""
 
 import difflib
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from timm.data import infer_imagenet_subset
 
 from pipeline.errors import InputError
 from pipeline.models import labels
+from pipeline.models.labels import first_name, plain
 from pipeline.photos.layout import SYNSET
 from pipeline.photos.subset import Label
 from pipeline.records import Sample
@@ -41,7 +41,7 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
 
     outputs, keys, missing, unknown = {}, {}, {}, []
     for label, (name, synset) in named.items():
-        candidates = by_synset.get(synset or "") or by_name.get(_plain(name), [])
+        candidates = by_synset.get(synset or "") or by_name.get(plain(name), [])
         if len(candidates) > 1:
             raise InputError(
                 f"The class {name!r} of {sample.dataset.name} could be any of the model's "
@@ -90,12 +90,12 @@ def _synsets(names: Sequence[str]) -> list[str | None]:
     full = any("," in name for name in names) and all(name in exact for name in names)
     found: list[str | None] = []
     for name in names:
-        candidates = SYNSET.findall(name) or (exact[name] if full else _imagenet_names().get(_plain(name), []))
+        candidates = SYNSET.findall(name) or (exact[name] if full else _imagenet_names().get(plain(name), []))
         found.append(candidates[0].lower() if len(candidates) == 1 else None)
 
     if label_set := infer_imagenet_subset({"num_classes": len(names)}):
         ordered = labels.classes(label_set)
-        same = [_first_name(a) == _first_name(b) for a, b in zip(names, ordered.values(), strict=True)]
+        same = [labels.same_class(a, b) for a, b in zip(names, ordered.values(), strict=True)]
         if sum(same) >= 0.98 * len(names):  # in ImageNet's order, where the place tells two cranes apart
             rows = zip(names, same, ordered, found, strict=True)
             return [own if own and (SYNSET.search(name) or not ok) else placed for name, ok, placed, own in rows]
@@ -107,16 +107,8 @@ def _imagenet_names() -> dict[str, list[str]]:
     return _grouped((key, synset) for synset, name in labels.classes("imagenet-1k").items() for key in _spellings(name))
 
 
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", re.sub(r" \(n[0-9]{8}\)$", "", name)).strip().casefold()
-
-
-def _first_name(name: str) -> str:
-    return _plain(name.partition(",")[0])
-
-
 def _spellings(name: str) -> set[str]:
-    return {_plain(name), _first_name(name)}
+    return {plain(name), first_name(name)}
 
 
 def _grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
@@ -134,14 +126,14 @@ def _bare(sample: Sample) -> InputError:
 
 
 def _unknown(sample: Sample, unknown: list[str], model_names: Sequence[str], known: Iterable[str]) -> InputError:
-    if all(re.fullmatch(r"LABEL_\d+", name) for name in model_names):
+    if labels.are_placeholders(model_names):
         return InputError(
             "The model has no class names, so its outputs cannot be matched to the photos.",
             "If it has ImageNet's classes in their usual order, give --labels imagenet-1k.",
         )
     if all(name.isdecimal() for name in unknown):
         return _bare(sample)
-    nearest = [] if SYNSET.search(unknown[0]) else difflib.get_close_matches(_plain(unknown[0]), list(known), n=1)
+    nearest = [] if SYNSET.search(unknown[0]) else difflib.get_close_matches(plain(unknown[0]), list(known), n=1)
     return InputError(
         f"{len(unknown)} of the classes in {sample.dataset.name} are not among the model's {len(model_names):,}: "
         f"{', '.join(unknown[:5])}.",

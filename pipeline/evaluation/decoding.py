@@ -4,37 +4,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from typing import NamedTuple
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from pipeline.errors import InputError
 
 MAX_ASPECT_RATIO = 200  # resizing by the shortest edge takes memory in proportion
-
-
-class Geometry(NamedTuple):
-    """A resize and a central crop. Sizes are (height, width)."""
-
-    resize: int | tuple[int, int]  # one number is the shortest edge
-    crop: tuple[int, int]
-    resample: int
-    half_to_even: bool  # how the crop's origin is rounded: timm's way, or down as in Transformers
-
-    @property
-    def nbytes(self) -> int:
-        return 3 * self.crop[0] * self.crop[1]
-
-    def apply(self, image: Image.Image) -> bytes:
-        """RGB bytes, row by row."""
-        if isinstance(self.resize, int):
-            height, width = (int(self.resize * side / min(image.size)) for side in (image.height, image.width))
-        else:
-            height, width = self.resize
-        spare = (height - self.crop[0], width - self.crop[1])
-        top, left = (round(pixels / 2) if self.half_to_even else pixels // 2 for pixels in spare)
-        box = (left, top, left + self.crop[1], top + self.crop[0])
-        return image.resize((width, height), self.resample).crop(box).tobytes()
 
 
 def check_header(name: str, photo: Path) -> None:

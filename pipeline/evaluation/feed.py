@@ -10,7 +10,7 @@ from PIL import Image
 from pipeline.evaluation import decoding
 from pipeline.evaluation.pixel_cache import PixelCache
 from pipeline.evaluation.prefetch import Job, Loaded, Prefetch
-from pipeline.evaluation.steps import Steps
+from pipeline.models.steps import Steps
 from pipeline.photos import readers
 from pipeline.photos.subset import Photo
 from pipeline.records import Dataset

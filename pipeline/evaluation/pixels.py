@@ -9,17 +9,16 @@ from PIL import Image
 
 from pipeline.evaluation import decoding
 from pipeline.evaluation.prefetch import Loaded
-from pipeline.evaluation.steps import Steps
 from pipeline.models import probes
-from pipeline.sources.classifier import Transform
+from pipeline.models.steps import Steps
+from pipeline.sources.loading import Transform
 
 Collate = Callable[[Sequence[Loaded], torch.device], torch.Tensor]
 
 
 def agree(steps: Steps, transform: Transform, photos: Iterable[tuple[Image.Image, bytes]]) -> bool:
     """Whether `steps` give the processor's pixels: on probes, and on `photos` with their decoded bytes."""
-    edge = steps.geometry.resize
-    shapes = probes.of_many_shapes(edge if isinstance(edge, int) else edge[0])
+    shapes = probes.of_many_shapes(steps.geometry.resized_square[0])
     for image, data in chain(photos, ((image, steps.geometry.apply(image)) for image in shapes)):
         got, wanted = _normalised(steps, [data], torch.device("cpu"))[0], transform(image)
         if got.shape != wanted.shape or not (got - wanted).abs().max() <= probes.PIXEL_TOLERANCE:

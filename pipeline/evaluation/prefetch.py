@@ -16,9 +16,9 @@ import loky
 
 from pipeline.errors import InputError
 from pipeline.evaluation import decoding
-from pipeline.evaluation.decoding import Geometry
 from pipeline.evaluation.pixel_cache import Budget, PixelCache
 from pipeline.inference import machine
+from pipeline.models.steps import Geometry
 
 CHUNK = 16
 AHEAD_BYTES = 150_000_000  # of pixels; about what one core decodes while the libraries are imported

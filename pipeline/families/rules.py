@@ -1,10 +1,11 @@
 """Key rules: a table that moves tensors between two naming schemes, in either direction.
 
-In a pattern, `{i}` is a number, `{i+1}` is that number plus one, and `*` is `weight` or `bias`.
+In a pattern, `{i}` is a number, `{i+1}` is that number plus one, and `*` is a layer's weight, bias or statistic.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,6 +14,7 @@ import torch
 Tensors = Mapping[str, torch.Tensor]
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?:\+(\d+))?\}|\*")
+_ANY_TENSOR = "(weight|bias|running_mean|running_var|num_batches_tracked)"
 
 
 class RuleError(ValueError):
@@ -30,6 +32,15 @@ class Rename:
 
 
 @dataclass(frozen=True)
+class Compute(Rename):
+    """A tensor that changes on its way. `backward` must undo `forward` bit for bit."""
+
+    how: str
+    forward: Callable[[torch.Tensor], torch.Tensor]
+    backward: Callable[[torch.Tensor], torch.Tensor]
+
+
+@dataclass(frozen=True)
 class Split:
     """Equal parts along the first dimension."""
 
@@ -44,14 +55,32 @@ class Drop:
     targets = ()
 
 
-Rule = Rename | Split | Drop
+@dataclass(frozen=True)
+class Add:
+    """A tensor that only the target has."""
+
+    target: str
+    how: str
+    make: Callable[[], torch.Tensor] | None = None  # None: tolerated in other people's files, and never written
+
+
+_Move = Rename | Split | Drop
+Rule = _Move | Add
+
+
+def linear_from_convolution(source: str, target: str) -> tuple[Rule, Rule]:
+    """For a 1x1 convolution that is a linear layer in the target. Both names end in a dot."""
+    how = "flattened from a 1x1 convolution"
+    weight = Compute(source + "weight", target + "weight", how, lambda t: t.flatten(1), lambda t: t[..., None, None])
+    return weight, Rename(source + "bias", target + "bias")
 
 
 def forward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
-    """Source names to target names. The results are views, not copies."""
-    moved: dict[str, torch.Tensor] = {}
+    """Source names to target names. What is only moved is a view, not a copy."""
+    moved = {rule.target: rule.make() for rule in rules if isinstance(rule, Add) and rule.make}
     for key, tensor in tensors.items():
-        rule, values = _only_match(((rule, rule.source) for rule in rules), key)
+        rule, values = _only_match(_sources(rules), key)
+        tensor = rule.forward(tensor) if isinstance(rule, Compute) else tensor
         count = len(rule.targets)
         if count > 1 and len(tensor) % count:
             raise RuleError(f"{key} has {len(tensor)} rows, which do not split into {count} equal parts")
@@ -66,17 +95,52 @@ def forward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
 
 def backward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
     """Target names to source names. What `forward` dropped stays absent."""
-    groups: dict[str, list[str]] = {}
-    for key in tensors:
-        rule, values = _only_match(((rule, pattern) for rule in rules for pattern in rule.targets), key)
+    return dict(each_backward(rules, tensors))
+
+
+def each_backward(rules: Sequence[Rule], tensors: Tensors) -> Iterator[tuple[str, torch.Tensor]]:
+    """One at a time, since joining parts copies them."""
+    added = {rule.target for rule in rules if isinstance(rule, Add)}
+    groups: dict[str, tuple[Rule, list[str]]] = {}
+    for key in (key for key in tensors if key not in added):
+        rule, values = _only_match(_targets(rules), key)
         source, parts = _fill(rule.source, values), [_fill(pattern, values) for pattern in rule.targets]
-        if groups.setdefault(source, parts) != parts:
+        if groups.setdefault(source, (rule, parts))[1] != parts:
             raise RuleError(f"two tensors map back to {source}")
-    return {source: _join(source, parts, tensors) for source, parts in groups.items()}
+    for source, (owner, parts) in groups.items():
+        stored = _join(source, parts, tensors)
+        yield source, _undo(owner, parts[0], stored) if isinstance(owner, Compute) else stored
 
 
-def is_dropped(rules: Sequence[Rule], key: str) -> bool:
-    return isinstance(_only_match(((rule, rule.source) for rule in rules), key)[0], Drop)
+def rule_for(rules: Sequence[Rule], key: str) -> Rule:
+    return _only_match(_sources(rules), key)[0]
+
+
+def knows_target(rules: Sequence[Rule], key: str) -> bool:
+    added = (rule.target for rule in rules if isinstance(rule, Add))
+    return key in added or any(_match(pattern, key) is not None for _, pattern in _targets(rules))
+
+
+def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
+    # As bytes, since 0.0 == -0.0 and NaN != NaN.
+    return (a.dtype, a.shape) == (b.dtype, b.shape) and torch.equal(
+        a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8)
+    )
+
+
+def _sources(rules: Sequence[Rule]) -> Iterator[tuple[_Move, str]]:
+    return ((rule, rule.source) for rule in rules if not isinstance(rule, Add))
+
+
+def _targets(rules: Sequence[Rule]) -> Iterator[tuple[_Move, str]]:
+    return ((rule, pattern) for rule, _ in _sources(rules) for pattern in rule.targets)
+
+
+def _undo(rule: Compute, key: str, stored: torch.Tensor) -> torch.Tensor:
+    with suppress(RuntimeError, IndexError):  # another shape
+        if same_bits(rule.forward(original := rule.backward(stored)), stored):
+            return original
+    raise RuleError(f"{key} is not timm's tensor {rule.how}")
 
 
 def _join(source: str, parts: list[str], tensors: Tensors) -> torch.Tensor:
@@ -88,7 +152,7 @@ def _join(source: str, parts: list[str], tensors: Tensors) -> torch.Tensor:
     return torch.cat([tensors[part] for part in parts]) if len(parts) > 1 else tensors[parts[0]]
 
 
-def _only_match(candidates: Iterable[tuple[Rule, str]], key: str) -> tuple[Rule, dict[str, int | str]]:
+def _only_match(candidates: Iterable[tuple[_Move, str]], key: str) -> tuple[_Move, dict[str, int | str]]:
     matches = [(rule, values) for rule, pattern in candidates if (values := _match(pattern, key)) is not None]
     if len(matches) != 1:
         raise RuleError(f"{len(matches) or 'no'} rules account for {key}")
@@ -99,7 +163,7 @@ def _only_match(candidates: Iterable[tuple[Rule, str]], key: str) -> tuple[Rule,
 def _regex(pattern: str) -> re.Pattern[str]:
     regex, end = "", 0
     for hole in _PLACEHOLDER.finditer(pattern):
-        regex += re.escape(pattern[end : hole.start()]) + ("(0|[1-9][0-9]*)" if hole[1] else "(weight|bias)")
+        regex += re.escape(pattern[end : hole.start()]) + ("(0|[1-9][0-9]*)" if hole[1] else _ANY_TENSOR)
         end = hole.end()
     return re.compile(regex + re.escape(pattern[end:]))
 

@@ -83,6 +83,20 @@ def optional(repo: str, commit: str, name: str, kind: str = "model") -> Path | N
     return client.call(f"download {name} from {repo}", fetch)
 
 
+def url(address: str, folder: Path) -> File:
+    """A file from outside the Hub, so no token goes with the request."""
+    path = folder / Path(address).name
+
+    def fetch() -> None:
+        with get_session().stream("GET", address, follow_redirects=True) as response, path.open("wb") as file:
+            if response.status_code != 200:
+                raise ServiceError(f"Cannot download {address}: HTTP {response.status_code}.", "Check the network.")
+            file.writelines(response.iter_bytes())
+
+    client.call(f"download {address}", fetch)
+    return File.at(path)
+
+
 def dataset_files(repo: str, commit: str, names: Sequence[str]) -> dict[str, Path]:
     def fetch(name: str) -> Path:
         return client.call(f"download the dataset {repo}", partial(_file, repo, commit, "dataset", name))

@@ -11,7 +11,8 @@ from pipeline.inference import swin
 from pipeline.inference.layers import Layer, linear
 from pipeline.models import devices
 from pipeline.progress import log
-from pipeline.sources.classifier import Classifier, logits_of
+from pipeline.sources import loading
+from pipeline.sources.classifier import Classifier
 
 # As shares of the largest logit. In half precision this only rules out a broken engine; `audit` does the rest.
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 0.1, torch.float16: 0.1}
@@ -51,7 +52,7 @@ def _if_it_agrees(name: str, model: Classifier, places: Sequence[torch.device], 
 
 def _published(model: Classifier, place: torch.device) -> Layer:
     module = model.module if place.type == "cpu" else copy.deepcopy(model.module).to(place)
-    return lambda x: logits_of(module(x))
+    return lambda x: loading.output(module(x))
 
 
 def _swin(model: Classifier, place: torch.device, dtype: torch.dtype) -> Layer | None:
@@ -72,7 +73,7 @@ def _tuned(model: Classifier, place: torch.device, dtype: torch.dtype) -> Layer:
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         with torch.autocast(place.type, dtype, enabled=dtype != torch.float32):
-            return logits_of(module(x))
+            return loading.output(module(x))
 
     return forward
 

@@ -1,10 +1,15 @@
 """Label sets. A class is its WordNet synset; names are for display, and ImageNet's are not unique."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from typing import Any
 
-from timm.data import ImageNetInfo
+from timm.data import ImageNetInfo, infer_imagenet_subset
+
+from pipeline.errors import InputError
+from pipeline.records import Labels
 
 
 @cache
@@ -22,3 +27,57 @@ def display_names(label_set: str) -> list[str]:
 def distinct(names: Sequence[str], marks: Iterable[object]) -> list[str]:
     uses = Counter(names)
     return [name if uses[name] == 1 else f"{name} ({mark})" for name, mark in zip(names, marks, strict=True)]
+
+
+def names_of(labels: Labels) -> list[str]:
+    """As they are published; none for a model without known classes."""
+    return display_names(labels.label_set) if labels.label_set else distinct(labels.names, range(len(labels.names)))
+
+
+def are_placeholders(names: Iterable[str]) -> bool:
+    return all(re.fullmatch(r"LABEL_\d+", name) for name in names)
+
+
+def carried(config: Mapping[str, Any]) -> list[str]:
+    """The names in a `config.json` of either library."""
+    nested = config.get("pretrained_cfg") or {}
+    names = config.get("label_names") or nested.get("label_names") or config.get("labels") or config.get("id2label")
+    if isinstance(names, dict):
+        if gaps := set(map(str, range(len(names)))) - names.keys():
+            raise InputError(f"The model's config has no name for class {min(gaps)}.", "Correct its labels.")
+        names = [names[str(index)] for index in range(len(names))]
+    described = config.get("label_descriptions") or {}  # beside names that are only synsets
+    return [
+        f"{described[name]} ({name})" if re.fullmatch("n[0-9]{8}", name) and name in described else name
+        for name in map(str, names or ())
+    ]
+
+
+def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
+    """With `by_size`, an unnamed head of an ImageNet's size is that ImageNet's, which is timm's own rule."""
+    label_set = infer_imagenet_subset({"num_classes": outputs})
+    if not outputs or are_placeholders(names):
+        return Labels(outputs=outputs, label_set=label_set if by_size and not names else None)
+    if len(names) != outputs:
+        raise InputError(
+            f"The model has {outputs:,} outputs, and its config has {len(names):,} classes.", "Correct its labels."
+        )
+    if label_set and all(
+        name in (synset, description, f"{description} ({synset})")
+        for name, (synset, description) in zip(names, classes(label_set).items(), strict=True)
+    ):
+        return Labels(outputs=outputs, label_set=label_set)
+    return Labels(outputs=outputs, names=tuple(names))
+
+
+def same_class(a: str, b: str) -> bool:
+    """Whether two names can mean one class. Many repos cut ImageNet's to the first word or phrase."""
+    return a == b or first_name(a) == first_name(b)
+
+
+def plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", re.sub(r" \(n[0-9]{8}\)$", "", name)).strip().casefold()
+
+
+def first_name(name: str) -> str:
+    return plain(name.partition(",")[0])

@@ -1,4 +1,4 @@
-"""A converted folder, loaded from disk the way that its consumers load it."""
+"""A folder, loaded by Transformers the way that its consumers load it. No code from it, or from the Hub, is run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,6 +8,9 @@ from typing import Any
 import torch
 import transformers
 from transformers.utils import logging
+
+# A config can name an attention kernel on the Hub, which Transformers would download and run.
+_OWN_CODE_ONLY = {"attn_implementation": None}
 
 
 @contextmanager
@@ -22,17 +25,18 @@ def _without_loading_bar() -> Iterator[None]:
         logging.set_tqdm_hook(before)
 
 
-def model_and_report(folder: Path, **settings: Any) -> tuple[Any, dict[str, Any]]:
+def config(folder: Path) -> Any:
+    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_OWN_CODE_ONLY)
+
+
+def model_and_report(folder: Path, *, head: bool = True, **settings: Any) -> tuple[Any, dict[str, Any]]:
     """The model, and Transformers' report of the keys that did not load."""
+    auto = transformers.AutoModelForImageClassification if head else transformers.AutoModel
     with _without_loading_bar():
-        model, report = transformers.AutoModelForImageClassification.from_pretrained(
-            folder, output_loading_info=True, trust_remote_code=False, **settings
+        model, report = auto.from_pretrained(
+            folder, output_loading_info=True, trust_remote_code=False, **_OWN_CODE_ONLY, **settings
         )
     return model, report
-
-
-def model(folder: Path, device: torch.device) -> Any:
-    return model_and_report(folder)[0].to(device)
 
 
 def processor(folder: Path) -> Any:
@@ -40,6 +44,8 @@ def processor(folder: Path) -> Any:
     return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
-def classifier(folder: Path, device: torch.device) -> Any:
+def pipeline(task: str, folder: Path, device: torch.device) -> Any:
     with _without_loading_bar():
-        return transformers.pipeline("image-classification", str(folder), device=device)
+        return transformers.pipeline(
+            task, str(folder), device=device, trust_remote_code=False, model_kwargs=dict(_OWN_CODE_ONLY)
+        )

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, WithJsonSchema, model_validator
 
 from pipeline.errors import CheckError, InputError
-from pipeline.records import LABEL_SETS, Record
+from pipeline.records import LABEL_SETS, Record, Resolution
 
 
 def _lower(value: object) -> object:
@@ -79,7 +79,8 @@ class Fetch(Record):
 
 
 class Configure(Record):
-    format: Annotated[Literal["auto", "transformers"], BeforeValidator(_lower)]
+    format: Annotated[Literal["auto", "transformers", "timm"], BeforeValidator(_lower)]
+    resolution: Annotated[Resolution, BeforeValidator(_lower)]
 
 
 class Evaluate(Record):

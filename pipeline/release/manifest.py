@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pipeline.recipe import Recipe
-from pipeline.records import CARD, WEIGHTS, Fetched, File, Gate, License, Sample, Score, Source, Verified
+from pipeline.records import CARD, Fetched, File, Gate, License, Sample, Score, Source, Verified
 from pipeline.release import card_text
 
 FORMAT_VERSION = 1
@@ -55,7 +55,7 @@ def render(
 ) -> bytes:
     # Where a release is put is no part of it, and would name a local path or a user.
     settings = recipe.model_dump(mode="json", exclude={"out", "publish"})
-    settings["source"] = source.name
+    settings["source"] = source.id
     settings["fetch"]["revision"] = source.revision
     settings["evaluate"] |= {
         "dataset": sample.dataset.option if sample else "auto",
@@ -63,12 +63,12 @@ def render(
     }
     document = {
         "format_version": FORMAT_VERSION,
-        "format": "transformers",
+        "format": source.format,
         "source": {
             "name": source.name,
-            "repo": source.repo,
+            "repo": source.repo or source.url,
             "revision": source.revision,
-            "files": {WEIGHTS: _entry(fetched.weights)},
+            "files": {name: _entry(file) for name, file in fetched.model.files.items()},
         },
         "license": license.model_dump(mode="json"),
         "files": {name: _entry(content) for name, content in files.items()},

@@ -10,8 +10,6 @@ from pipeline.recipe import Evaluate
 from pipeline.records import Configured, Gate, License, Sample, Score, Source, Verified
 from pipeline.release import card_text
 
-_LABEL_SET_REPOS = {"imagenet-1k": "ILSVRC/imagenet-1k"}
-
 
 def render(
     *,
@@ -31,11 +29,11 @@ def render(
         license=license.id,
         license_name=license.name,
         license_link=license.link,
-        library_name="transformers",
-        pipeline_tag="image-classification",
+        library_name=source.format,
+        pipeline_tag="image-classification" if source.labels.are_known else "image-feature-extraction",
         base_model=source.repo,
-        datasets=[_LABEL_SET_REPOS[source.label_set]] if source.label_set in _LABEL_SET_REPOS else None,
-        tags=["vision", model.family, "hubship"],
+        datasets=["ILSVRC/imagenet-1k"] if source.labels.label_set == "imagenet-1k" else None,
+        tags=["vision", *([source.family] if source.format == "transformers" else ["timm", "transformers"]), "hubship"],
         metrics=["accuracy"] if results else None,
         model_name=source.name if results else None,
         eval_results=results,
@@ -48,8 +46,9 @@ def render(
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"text": card_text.escape, "thousands": "{:,}".format}
-    text = environment.get_template(f"{model.family}.md.j2").render(
+    environment.filters |= {"text": card_text.escape, "thousands": "{:,}".format, "size": "{0[1]} x {0[0]}".format}
+    own = [f"{source.family}.md.j2"] if source.format == "transformers" else []
+    text = environment.select_template([*own, "base.md.j2"]).render(
         source=source,
         license=license,
         model=model,
@@ -90,12 +89,15 @@ def _results(score: Score) -> list[EvalResult]:
 
 def _command(source: Source, sample: Sample | None, settings: Evaluate, license: License) -> str:
     """The command that builds this release again."""
-    options = ["--skip", "evaluate"]
+    options = ["--skip", "evaluate"] if source.labels.are_known else []
     if sample:
         split = ["--split", sample.dataset.split] if sample.dataset.split else []
         options = ["--dataset", sample.dataset.option, *split, "--limit", str(sample.size), "--seed", str(sample.seed)]
         options += ["--dataset-labels", settings.dataset_labels] if settings.dataset_labels else []
         options += ["--precision", settings.precision] if settings.precision != "auto" else []
     options += ["--license", license.id] if license.id and license.id != license.source_states else []
-    lines = (["python", "-m", "pipeline", "run", source.name, "--dry-run"], ["--revision", source.revision], options)
-    return " \\\n    ".join(map(shlex.join, lines))
+    options += ["--format", "timm"] if source.format == "timm" else []
+    options += ["--resolution", "test"] if source.resolution == "test" else []
+    pinned = ["--revision", source.revision] if source.revision else []
+    lines = (["python", "-m", "pipeline", "run", source.id, "--dry-run"], pinned, options)
+    return " \\\n    ".join(map(shlex.join, filter(None, lines)))

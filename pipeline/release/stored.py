@@ -31,7 +31,10 @@ class Release:
 
     @property
     def title(self) -> str:
-        return "Release {name} from {repo}@{revision:.12}".format_map(self.document["source"])
+        source = self.document["source"]
+        return ("Release {name} from {repo}@{revision:.12}" if source["revision"] else "Release {name}").format_map(
+            source
+        )
 
     def named(self, repo: str) -> Self:
         """With a card whose snippets load `repo`."""

@@ -1,20 +1,33 @@
 """Score a model's files on the chosen photos. The `evaluate` command is this stage alone."""
 
+import json
 from pathlib import Path
 
-from pipeline.evaluation import steps
 from pipeline.evaluation.feed import Feed
+from pipeline.models import steps
 from pipeline.photos import selection
-from pipeline.records import PREDICTIONS, Evaluated, File, Model, Sample
+from pipeline.records import CONFIG, PREDICTIONS, PROCESSOR, Evaluated, File, Model, Sample
 from pipeline.workdir import Cache
 
 
 def run(work: Path, cache: Cache, convert: Model, sample: Sample, device: str, precision: str) -> Evaluated:
     photos = selection.photos_of(sample)
-    with Feed(sample.dataset, photos, steps.guess(convert), cache) as feed:
+    with Feed(sample.dataset, photos, _guess(convert), cache) as feed:
         # Imported only now, which takes seconds in which the feed is already decoding.
         from pipeline.evaluation import report, scoring
 
         scored = scoring.run(convert, sample, feed, device, precision)
     report.write_predictions(work / PREDICTIONS, photos, scored)
     return Evaluated(score=report.score(work, sample, photos, scored), predictions=File.at(work / PREDICTIONS))
+
+
+def _guess(model: Model) -> steps.Steps | None:
+    if model.timm_name or model.resolution == "test":
+        from pipeline.sources import loading
+
+        return steps.read(loading.preprocessing_settings(model))
+    try:
+        in_timm = json.loads((model.folder / CONFIG).read_bytes()).get("pretrained_cfg")
+        return steps.read(in_timm or json.loads((model.folder / PROCESSOR).read_bytes()))
+    except (OSError, ValueError, AttributeError):
+        return None  # the library says what is wrong

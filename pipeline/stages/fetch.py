@@ -1,6 +1,7 @@
 """Download the source's weights and read its licence and terms, all at the pinned commit."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
@@ -10,19 +11,27 @@ from huggingface_hub import metadata_load
 
 from pipeline.errors import InputError
 from pipeline.hub import download
-from pipeline.records import CARD, WEIGHTS, Fetched, License, Source
+from pipeline.records import CARD, Fetched, License, Source
+from pipeline.sources import origin
+
+# Of the licences in timm's registry, those that are ids on the Hub too.
+_HUB_IDS = re.compile(r"apache-2\.0|mit|bsd-.*|cc-.*|apple-(ascl|amlr)|gemma|fair-noncommercial-research-license")
 
 
 def run(work: Path, source: Source, offline: bool) -> Fetched:
-    card = download.optional(source.repo, source.revision, CARD)
-    gated = not offline and download.is_gated(source.repo, source.revision)
+    card, gated = source.local and source.local.folder / CARD, False
+    if source.repo and source.revision:
+        card = download.optional(source.repo, source.revision, CARD)
+        gated = not offline and download.is_gated(source.repo, source.revision)
     try:
-        license = _license(source, (metadata_load(card) if card else None) or {}, gated)
+        license = _license(source, (metadata_load(card) if card and card.is_file() else None) or {}, gated)
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(
-            f"The licence in the card of {source.repo} cannot be read.", "Give a --revision with a valid card."
+            f"The licence in the card of {source.repo or source.id} cannot be read.",
+            "Correct the card, or give a --revision with a valid one.",
         ) from error
-    return Fetched(weights=download.weights(source.repo, source.revision, WEIGHTS), license=license)
+    model = origin.files(source, work).model_copy(update={"resolution": source.resolution})
+    return Fetched(model=model, license=license)
 
 
 def _license(source: Source, stated: dict[str, Any], gated: bool) -> License:
@@ -30,13 +39,16 @@ def _license(source: Source, stated: dict[str, Any], gated: bool) -> License:
     id = stated.get("license") or source.license
     id = id[0] if isinstance(id, list) and len(id) == 1 else id
     id = None if id == "unknown" else id
+    name = stated.get("license_name")
+    if id and not stated.get("license") and not _HUB_IDS.fullmatch(id):
+        id, name = "other", id
     # A link such as LICENSE means a file of the source, which the release does not hold.
-    files = f"https://huggingface.co/{source.repo}/blob/{source.revision}/"
+    files = f"https://huggingface.co/{source.repo}/blob/{source.revision}/" if source.repo else ""
     link = urljoin(files, str(stated["license_link"])) if stated.get("license_link") else None
     terms = {key: value for key, value in stated.items() if str(key).startswith("extra_gated_")}
     return License(
         id=id,
-        name=stated.get("license_name"),
+        name=name,
         link=link,
         source_states=id,
         gated=gated or bool(terms),

@@ -12,8 +12,8 @@ from timm.data import create_transform
 from transformers import BitImageProcessorPil
 
 from pipeline.evaluation import decoding, steps
-from pipeline.evaluation.decoding import Geometry
 from pipeline.models import probes
+from pipeline.models.steps import Geometry
 from tests.support import micro, photos
 
 PHOTO_BYTES = 3 * 64 * 64 + 4

@@ -30,14 +30,24 @@ def register():
 
 
 def randomised(name, seed=0, **kwargs):
-    """Default initialisation leaves norms and biases alike, which hides a swap of them."""
-    model = timm.create_model(name, **kwargs).eval()
+    return randomise(timm.create_model(name, **kwargs).eval(), seed)
+
+
+def randomise(model, seed=0):
+    """Default initialisation leaves norms, biases and statistics alike, which hides a swap of them."""
     generator = torch.Generator().manual_seed(seed)
     with torch.no_grad():
         for key, parameter in model.named_parameters():
-            is_matrix = parameter.ndim > 1 and "bias_table" not in key
+            is_matrix = parameter.ndim > 1 and not key.endswith(("bias_table", "logit_scale", "pos_embed", "token"))
             mean = 1.0 if parameter.ndim == 1 and key.endswith("weight") else 0.0
             parameter.normal_(mean, parameter[0].numel() ** -0.5 if is_matrix else 0.2, generator=generator)
+        for key, buffer in model.named_buffers():
+            if key.endswith("running_mean"):
+                buffer.normal_(0, 0.2, generator=generator)
+            elif key.endswith("running_var"):
+                buffer.uniform_(0.5, 1.5, generator=generator)
+            elif key.endswith("num_batches_tracked"):
+                buffer.random_(1, 10_000, generator=generator)
     return model
 
 

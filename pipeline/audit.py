@@ -1,0 +1,111 @@
+"""`verify`: anybody's model against its source, with the checks that a release must pass."""
+
+import csv
+from dataclasses import replace
+
+from pipeline import housekeeping, preflight, runner
+from pipeline.errors import CheckError, InputError, reporting_file_errors
+from pipeline.recipe import Recipe
+from pipeline.records import Audit, AuditCheck, Changed, Evaluated, Labels, Model, Record, Sample
+from pipeline.sources import origin
+from pipeline.workdir import Cache
+
+
+class _Checked(Record):
+    checks: tuple[AuditCheck, ...]
+    labels: Labels  # the source's
+    names: list[str]  # the model's
+
+
+def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None, refresh: bool) -> Audit:
+    """A failed check raises, and the error carries the result."""
+    known = runner.settings(recipe, refresh)
+    cache: Cache = known["cache"]
+    with reporting_file_errors(), housekeeping.in_use():
+        dataset = preflight.locate_dataset(recipe, cache) if recipe.evaluate.dataset != "auto" else None
+        audited, original = origin.identify(model, cache), origin.identify(source, cache)
+        if audited.is_tag and not audited.repo:
+            raise InputError(f"{audited.id} has no repo to audit.", "Give it as --against.")
+        # A tag's repo is audited as its consumers get it, with its own config.
+        audited = origin.pin(audited.model_copy(update={"is_tag": False}), recipe.fetch.revision)
+        original = origin.pin(original, source_revision)
+        ours, theirs = (origin.cached_files(one, cache) for one in (audited, original))
+        theirs = theirs.model_copy(update={"resolution": recipe.configure.resolution})
+        found = cache.step(
+            "audit", [ours, theirs, recipe.device], _Checked, lambda _: _check(ours, theirs, recipe.device)
+        )
+        answers = None
+        if dataset:
+            if not found.labels.are_known:
+                raise InputError(
+                    f"{original.id} names no classes, so it has no answers to count.", "Leave --dataset out."
+                )
+            answers = _count(ours, theirs, found, preflight.choose_photos(dataset, recipe, cache), known)
+
+    checks = found.checks
+    result = Audit(
+        ok=all(check.ok for check in checks),
+        model=model if audited.local else audited.id,
+        revision=audited.revision,
+        source=source if original.local else original.id,
+        source_revision=original.revision,
+        checks=checks,
+        max_logit_diff=next(check.max_diff for check in checks if check.name == "features"),
+        answers=answers,
+    )
+    if not result.ok:
+        failed = ", ".join(f"{check.name} ({check.effect})" for check in checks if not check.ok)
+        error = CheckError(
+            f"{result.model} differs from {result.source} in: {failed}.",
+            f"`run {result.source}` builds a release that passes, and --pr proposes it to a repo.",
+        )
+        error.result = result.model_copy(update={"error": error.failure()})
+        raise error
+    return result
+
+
+def _check(model: Model, source: Model, device: str) -> _Checked:
+    from pipeline import checks
+    from pipeline.checks import labels
+    from pipeline.checks.subject import Subject
+    from pipeline.models import devices
+    from pipeline.sources import loading
+
+    place = devices.choose(device)
+    with loading.explained("One of the two cannot be read", "Give models in Transformers' or timm's format."):
+        for one in (model, source):
+            loading.require_plain(one)
+        head, names = loading.labels_of(source), labels.maps(model)[0]
+    return _Checked(checks=checks.audit(Subject.of(source, head, model, place)), labels=head, names=names)
+
+
+def _count(model: Model, source: Model, found: _Checked, sample: Sample, known: runner.Known) -> Changed:
+    from pipeline.checks.labels import spellings_of
+    from pipeline.models import labels
+
+    unnamed = labels.are_placeholders(found.names)
+    scored: list[Evaluated] = []
+    for one, label_set in ((model, found.labels.label_set if unnamed else None), (source, found.labels.label_set)):
+        step: runner.Known = known | {"convert": one.model_copy(update={"label_set": label_set}), "sample": sample}
+        runner.run_stages([replace(runner.EVALUATE, gate=None)], step)
+        scored.append(step["evaluate"])
+    classes = spellings_of(found.labels)
+
+    def means(output: int, wanted: int) -> bool:
+        return any(labels.same_class(found.names[output], spelling) for spelling in classes[wanted])
+
+    # Where the order is the source's, the index also tells apart two classes of one name.
+    in_order = unnamed or (len(found.names) == len(classes) and all(means(n, n) for n in range(len(classes))))
+    pairs = zip(*map(_best_outputs, scored), strict=True)
+    return Changed(
+        dataset=sample.dataset.name,
+        images=sample.size,
+        changed=sum(a != b if in_order else not means(a, b) for a, b in pairs),
+        model_top1_correct=scored[0].score.top1_correct,
+        source_top1_correct=scored[1].score.top1_correct,
+    )
+
+
+def _best_outputs(scored: Evaluated) -> list[int]:
+    with scored.predictions.path.open(encoding="utf-8", newline="") as stream:
+        return [int(row["top1"]) for row in csv.DictReader(stream)]

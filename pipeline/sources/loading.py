@@ -1,0 +1,147 @@
+"""A model on disk in either library's format, as that library loads it."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import load_file
+from timm.data import create_transform, resolve_data_config
+from timm.models._hub import load_model_config_from_path
+
+from pipeline import families
+from pipeline.errors import HubshipError, InputError
+from pipeline.families import rules
+from pipeline.models import devices, labels, pretrained, processor
+from pipeline.records import CONFIG, Blueprint, Labels, Model, Source
+from pipeline.sources import timm_model
+
+Transform = Callable[[Image.Image], torch.Tensor]
+
+_WHERE_FROM = {"url", "file", "state_dict", "hf_hub_id", "hf_hub_filename", "source", "custom_load", "architecture"}
+_LABELLING = {"label_names", "label_descriptions"}
+
+
+@contextmanager
+def explained(what: str, remedy: str) -> Iterator[None]:
+    """The libraries raise many types on files that they cannot use."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, HubshipError) or devices.is_out_of_memory(error):
+            raise
+        raise InputError(f"{what}: {str(error)[:400]}", f"{remedy} No remote code is run.") from error
+
+
+def config(model: Model) -> dict[str, Any]:
+    return dict(json.loads((model.folder / CONFIG).read_bytes())) if CONFIG in model.files else {}
+
+
+def is_timm(model: Model) -> bool:
+    return bool(model.timm_name) or not {"pretrained_cfg", "architecture"}.isdisjoint(config(model))
+
+
+def require_plain(model: Model) -> None:
+    """Refuses what Transformers can load only with code from elsewhere."""
+    if config(model).get("quantization_config"):
+        raise InputError("The model is quantised, and may load kernels from the Hub.", "Give the unquantised one.")
+    if is_timm(model):
+        blueprint(model)
+    else:
+        pretrained.config(model.folder)
+
+
+def blueprint(model: Model) -> Blueprint:
+    """Of a model in timm's format."""
+    if model.timm_name:
+        cfg, model_args = timm.get_pretrained_cfg(model.timm_name).to_dict(), {}
+        architecture = cfg["architecture"]
+    else:
+        cfg, architecture, model_args = load_model_config_from_path(model.folder)
+        if not timm.is_model(architecture):  # Transformers would take it as a path, or as another repo
+            raise InputError(f"timm {timm.__version__} has no architecture {architecture!r}.", "Try a newer timm.")
+        cfg.setdefault("num_classes", 1000)
+    kept = {key: value for key, value in cfg.items() if value is not None and key not in _WHERE_FROM | _LABELLING}
+    kept = processor.at_resolution(kept, model.resolution)
+    return Blueprint(architecture=architecture, model_args=model_args, pretrained_cfg=json.loads(json.dumps(kept)))
+
+
+def outputs(model: Model) -> int:
+    """Of the head; 0 for a backbone."""
+    if is_timm(model):
+        return int(blueprint(model).pretrained_cfg["num_classes"])
+    classes = config(model).get("architectures") or ["ForImageClassification"]
+    return int(pretrained.config(model.folder).num_labels) if "ForImageClassification" in classes[0] else 0
+
+
+def labels_of(model: Model) -> Labels:
+    # DINO trains without labels, and timm gives two such tags a head of ImageNet's size all the same.
+    by_size = is_timm(model) and not blueprint(model).pretrained_cfg.get("tag", "").endswith("dino")
+    settings = config(model)
+    if model.timm_name and "pretrained_cfg" not in settings:  # a few tags lie in the repo of a larger model
+        settings = {}
+    found = labels.identify(outputs(model), labels.carried(settings), by_size=by_size)
+    return found.model_copy(update={"independent": settings.get("problem_type") == "multi_label_classification"})
+
+
+def preprocessing_settings(model: Model) -> dict[str, Any]:
+    """With the library's defaults filled in, for `steps.read`."""
+    return blueprint(model).pretrained_cfg if is_timm(model) else dict(pretrained.processor(model.folder).to_dict())
+
+
+def transform(model: Model) -> Transform:
+    if not is_timm(model):
+        return processed_by(pretrained.processor(model.folder))
+    made: Transform = create_transform(**resolve_data_config(pretrained_cfg=blueprint(model).pretrained_cfg))
+    return made
+
+
+def processed_by(image_processor: Any) -> Transform:
+    return lambda image: image_processor(image, return_tensors="pt").pixel_values[0]
+
+
+def module(model: Model) -> Any:
+    """In fp32 on the CPU, with every tensor from the files."""
+    if model.timm_name:
+        return timm_model.load(model.timm_name, next(iter(model.files.values())).path)
+    if is_timm(model):
+        return timm_model.load_folder(model.folder)
+    loaded, report = pretrained.model_and_report(model.folder, head=outputs(model) > 0, dtype=torch.float32)
+    if absent := sorted(report["missing_keys"]):  # Transformers leaves them random
+        raise InputError(
+            f"The model's files lack {len(absent)} of its tensors, such as {absent[0]}.",
+            "Give a whole model: Transformers would leave these random.",
+        )
+    return loaded
+
+
+def output(result: Any) -> torch.Tensor:
+    """The logits, or a backbone's pooled features."""
+    found: torch.Tensor = (
+        result if isinstance(result, torch.Tensor) else result.get("logits", result.get("pooler_output"))
+    )
+    return found.flatten(1)
+
+
+def stored(model: Model) -> dict[str, torch.Tensor]:
+    """Under their names on disk, and mapped from there rather than read."""
+    tensors: dict[str, torch.Tensor] = {}
+    for name in model.files:
+        if name.endswith(".safetensors"):
+            tensors |= load_file(model.folder / name)
+        elif name.endswith(".bin"):
+            tensors |= torch.load(model.folder / name, map_location="cpu", weights_only=True)
+    return tensors
+
+
+def in_timm(source: Source, model: Model) -> Any:
+    """The source as a timm model, whichever format it has."""
+    if is_timm(model):
+        return module(model)
+    family, skeleton = families.known()[str(source.family)], timm_model.build(source.blueprint)
+    with explained(f"The weights of {source.id} do not fit its config", "Give a model as Transformers saves it."):
+        known, _ = families.sorted_out(family, skeleton, stored(model))
+        return timm_model.filled(source.blueprint, rules.each_backward(family.rules(skeleton), known))

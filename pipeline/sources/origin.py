@@ -1,0 +1,102 @@
+"""From what a user typed to a model's files on this machine. Only a timm name imports torch."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from pipeline.errors import InputError, UnknownRepoError
+from pipeline.hub import download
+from pipeline.records import CONFIG, WEIGHTS, File, Model, Origin, Record
+from pipeline.workdir import Cache
+
+_PICKLED = "pytorch_model.bin"
+_KINDS = f"Give a timm name, a Hub repo as NS/NAME, or a folder that holds {CONFIG}."
+
+
+class _Lookup(Record):
+    origin: Origin | None
+
+
+def identify(typed: str, cache: Cache) -> Origin:
+    """Makes no request. A folder wins over a Hub repo or timm name that is spelled the same."""
+    if (folder := Path(typed).expanduser().absolute()).is_dir() and typed:
+        names = _needed(typed, (path.name for path in folder.iterdir()))
+        local = Model(folder=folder, files={name: File.at(folder / name) for name in names})
+        return Origin(id=folder.resolve().name, local=local)
+
+    name = typed.strip().removeprefix("hf-hub:")
+    is_path = bool(set(name).intersection("/\\"))
+    if name.lower().startswith("timm/") or not (is_path or folder.is_file()):
+        found = cache.step("tag", typed, _Lookup, lambda work: _in_timm(typed, required=not is_path))
+        if found.origin:
+            return found.origin
+    if not download.may_be_repo(name):
+        raise InputError(f"The model {typed} is not a folder.", _KINDS)
+    return Origin(id=name, repo=name)
+
+
+def pin(origin: Origin, revision: str | None) -> Origin:
+    if not origin.repo:
+        if revision:
+            raise InputError(f"{origin.id} is not on the Hub, so it has no revisions.", "Leave --revision out.")
+        return origin
+    try:
+        return origin.model_copy(update={"revision": download.pin(origin.repo, revision)})
+    except UnknownRepoError:
+        if origin.is_tag:
+            raise
+        remedy = "Nor does the Hub show a model of that name. Check it, and set HF_TOKEN for a private one."
+        raise InputError(f"The model {origin.id} is not a folder.", remedy) from None
+
+
+def settings(origin: Origin) -> Model:
+    """What there is of a pinned model without its weights."""
+    if origin.local:
+        return origin.local
+    paths = []
+    if origin.repo and origin.revision:
+        names = [CONFIG] if origin.is_tag else _needed(origin.repo, download.listing(origin.repo, origin.revision))
+        paths = [download.optional(origin.repo, origin.revision, name) for name in names if name.endswith(CONFIG)]
+    files = {path.name: File.at(path) for path in paths if path}
+    folder = files[CONFIG].path.parent if files else Path()
+    return Model(folder=folder, files=files, timm_name=origin.id if origin.is_tag else None)
+
+
+def files(origin: Origin, work: Path) -> Model:
+    """All of a pinned model. `work` takes what is not from the Hub."""
+    if origin.local:
+        if changed := [name for name, file in origin.local.files.items() if not file.is_unchanged()]:
+            raise InputError(f"{changed[0]} of {origin.id} has changed, or is not on this machine.", "Run it again.")
+        return origin.local
+    repo, commit = origin.repo, origin.revision
+    if not (repo and commit):
+        found = {Path(str(origin.url)).name: download.url(str(origin.url), work)}
+    elif origin.is_tag:
+        pickled = not download.optional(repo, commit, WEIGHTS) and download.optional(repo, commit, _PICKLED)
+        found = {name: download.weights(repo, commit, name) for name in [_PICKLED if pickled else WEIGHTS]}
+    else:
+        found = {name: download.weights(repo, commit, name) for name in _needed(repo, download.listing(repo, commit))}
+    folder = next(iter(found.values())).path.parent
+    return Model(folder=folder, files=found, timm_name=origin.id if origin.is_tag else None)
+
+
+def cached_files(origin: Origin, cache: Cache) -> Model:
+    return origin.local or cache.step("model", origin, Model, lambda work: files(origin, work))
+
+
+def _in_timm(typed: str, *, required: bool) -> _Lookup:
+    from pipeline.sources import registry
+
+    return _Lookup(origin=registry.lookup(typed) if required or registry.knows(typed) else None)
+
+
+def _needed(where: str, listed: Iterable[str]) -> list[str]:
+    """The files that decide the answers: the settings, and the weights in the form that the libraries prefer."""
+    names = sorted(name for name in listed if "/" not in name and not name.startswith("."))
+    weights = [WEIGHTS] if WEIGHTS in names else [name for name in names if name.endswith(".safetensors")]
+    weights = weights or [name for name in names if name.startswith("pytorch_model") and name.endswith(".bin")]
+    if CONFIG not in names or not weights:
+        raise InputError(
+            f"{where} has no {CONFIG if weights else 'weights for PyTorch'}.",
+            f"Give a model as Transformers or timm saves it, with {CONFIG} and {WEIGHTS}.",
+        )
+    return [*(name for name in names if name.endswith((CONFIG, ".index.json"))), *weights]

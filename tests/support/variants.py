@@ -1,0 +1,42 @@
+"""Small models of every family, saved by timm's own writer."""
+
+from timm.models._hub import save_for_hf
+
+from tests.support import micro
+
+_SWIN = {"img_size": 64, "window_size": 4, "embed_dim": 16, "depths": [2, 2, 2], "num_heads": [1, 2, 4]}
+_VIT = {"img_size": 64, "embed_dim": 24, "depth": 2, "num_heads": 2}
+_DINO = _VIT | {"img_size": 56}
+_CONVNEXT = {"dims": [8, 16, 24, 32], "depths": [1, 2, 1, 1]}
+_RESNET = {"layers": [1, 2, 1, 1], "channels": [8, 16, 16, 32]}
+_BACKBONE = {"num_classes": 0}
+
+# name: (family, architecture, arguments)
+NATIVE = {
+    "swin backbone": ("swin", "swin_tiny_patch4_window7_224", _SWIN | _BACKBONE),
+    "swinv2": ("swinv2", "swinv2_tiny_window8_256", _SWIN | {"window_size": 8, "pretrained_window_sizes": [4, 4, 2]}),
+    "vit": ("vit", "vit_tiny_patch16_224", _VIT),
+    "vit without class position": ("vit", "flexivit_small", _VIT | {"qkv_bias": False, "act_layer": "gelu_tanh"}),
+    "vit backbone": ("vit", "vit_tiny_patch16_224", _VIT | _BACKBONE),
+    "deit": ("deit", "deit_tiny_distilled_patch16_224", _VIT),
+    "beit": ("beit", "beit_base_patch16_224", _VIT),
+    "dinov2": ("dinov2", "vit_small_patch14_dinov2", _DINO),
+    "dinov2 swiglu": ("dinov2_with_registers", "vit_giant_patch14_reg4_dinov2", _DINO),
+    "convnext": ("convnext", "convnext_tiny", _CONVNEXT),
+    "convnextv2 by convolutions": ("convnextv2", "convnextv2_atto.fcmae_ft_in1k", _CONVNEXT),
+    "resnet basic": ("resnet", "resnet18", _RESNET),
+    "resnet bottleneck backbone": ("resnet", "resnet50", _RESNET | _BACKBONE),
+    "regnet x": ("regnet", "regnetx_002", {}),
+    "regnet y": ("regnet", "regnety_002", {}),
+    "bit": ("bit", "resnetv2_50x1_bit", {"channels": [128, 128, 128, 256]}),
+    "efficientnet with odd maps": ("efficientnet", "tf_efficientnet_b1", {}),
+    "mobilenet_v2": ("mobilenet_v2", "mobilenetv2_050", {}),
+    "mobilevitv2": ("mobilevitv2", "mobilevitv2_050", {}),
+}
+
+
+def saved(folder, architecture, arguments, **config):
+    model = micro.randomised(architecture, **arguments)
+    folder.mkdir()
+    save_for_hf(model, str(folder), model_config=config, safe_serialization=True)
+    return model
