@@ -4,7 +4,7 @@ CONSTRAINTS ?= constraints.txt
 TIMM ?= $(VENV)/timm-scripts
 BIN := $(VENV)/bin
 
-.PHONY: install demo test test-slow lint benchmark benchmark-gpu
+.PHONY: install demo test test-slow sweep lint benchmark benchmark-gpu
 
 install: $(VENV)/.installed
 
@@ -26,6 +26,9 @@ test: install $(VENV)/transformers4
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow
+
+sweep: install
+	PYTHONPATH=. $(BIN)/python benchmarks/sweep.py transformers timm
 
 # actionlint and shellcheck are no Python packages. Where they are not on the PATH, micromamba installs them.
 LINTERS := $(if $(shell command -v actionlint),,$(VENV)/linters)

@@ -43,6 +43,8 @@ def size(model):
 
 def choose(format):
     """Lists of tags that are one network, each with the cheapest first."""
+    if format not in ("transformers", "timm"):
+        return [[(size(skeleton(format)), None, format)]]
     groups = defaultdict(list)
     for tag in (tag.name for tag in pipeline.list_models() if tag.format == format):
         model = skeleton(tag)
@@ -82,8 +84,7 @@ def alone(function, *args):
 
 
 def main(asked):
-    whole = asked[0] in ("transformers", "timm")
-    groups = alone(choose, asked[0]) if whole else [[(size(skeleton(tag)), None, tag)] for tag in asked]
+    groups = [group for name in asked for group in alone(choose, name)]
     transformers.pipeline, transformers.AutoImageProcessor, transformers.TimmWrapperModel  # noqa: B018 (imports)
     counts = defaultdict(int)
     for group in groups:

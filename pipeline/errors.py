@@ -34,7 +34,7 @@ class VerificationError(CheckError):
         failed = "; ".join(f"{check.name} ({check.detail})" for check in verified.checks if not check.ok)
         super().__init__(
             f"Verification failed: {failed}.",
-            "Nothing was published. Try --refresh, --device cpu, or the versions in hubship's constraints.txt.",
+            "Nothing was published. Try --format timm, --device cpu, or the versions in hubship's constraints.txt.",
         )
         self.verified = verified
 

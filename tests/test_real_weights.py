@@ -11,13 +11,11 @@ from safetensors.torch import load_file, save
 
 import pipeline
 from pipeline import checks
-from pipeline.checks.subject import Subject
 from pipeline.families import rules, swin
 from pipeline.models import devices
 from pipeline.photos import local
-from pipeline.sources import timm_model
 from tests.support import outside, photos
-from tests.support.faults import FAULTS
+from tests.support.faults import FAULTS, subject
 from tests.support.loopback import USER, WRITE_TOKEN
 
 TINY = "swin_tiny_patch4_window7_224"
@@ -34,9 +32,14 @@ def tiny_source():
     return outside.download(f"timm/{TINY}.ms_in1k")
 
 
+def mirror(hub, repo):
+    folder = outside.download(repo)
+    hub.add(repo, {path.name: path.read_bytes() for path in folder.iterdir()}, folder.name)
+
+
 @pytest.fixture
-def tiny_hub(hub, tiny_source):
-    hub.add(f"timm/{TINY}.ms_in1k", {path.name: path.read_bytes() for path in tiny_source.iterdir()}, tiny_source.name)
+def tiny_hub(hub):
+    mirror(hub, f"timm/{TINY}.ms_in1k")
     return hub
 
 
@@ -64,20 +67,58 @@ def test_swin_t_is_microsofts_bit_for_bit(tiny):
 def test_the_subtle_faults_show_in_real_weights_too(name, tiny, tiny_source):
     fault, must, _ = FAULTS[name]
     fault(tiny.folder)
-    model = timm_model.load(tiny.source, tiny_source / "model.safetensors")
-    verified = checks.run(Subject(model, swin.FAMILY, "imagenet-1k", tiny.folder, torch.device("cpu")))
+    verified = checks.run(subject(tiny.source, tiny_source / "model.safetensors", tiny.folder))
     assert set(must.split()) <= {check.name for check in verified.checks if not check.ok}
 
 
 @outside.needs_photos
-def test_swin_t_scores_what_a_plain_loop_scores(tiny_hub):
-    result = pipeline.run(TINY, dataset=outside.PHOTOS)
+@pytest.mark.parametrize(
+    ("tag", "within"),
+    [
+        (f"{TINY}.ms_in1k", 2),
+        ("resnet18.a1_in1k", 5),
+        *(
+            pytest.param(tag, 5, marks=pytest.mark.slow)
+            for tag in ("resnet50.a1_in1k", "convnext_tiny.fb_in1k", "vit_base_patch16_224.augreg2_in21k_ft_in1k")
+        ),
+    ],
+)
+def test_a_native_release_scores_what_a_plain_loop_scores_and_loads_in_transformers_4(tag, within, hub):
+    mirror(hub, f"timm/{tag}")
+    result = pipeline.run(tag, dataset=outside.PHOTOS)
     paths = sorted(outside.PHOTOS.glob("*/*"))
     ranks = photos.plain_loop(result.folder, paths)
     places = [rank.index(photos.SYNSETS.index(path.parent.name)) for rank, path in zip(ranks, paths, strict=True)]
     score = result.evaluate
     assert (score.images, score.top1_correct, score.top5_correct) == (200, places.count(0), sum(p < 5 for p in places))
-    assert abs(score.top1_correct - timm_counts(f"{TINY}.ms_in1k")["top1"]) <= 2
+    assert result.format == "transformers"
+    assert abs(score.top1_correct - timm_counts(tag)["top1"]) <= within
+    assert_same_answers_in_transformers_4(result.folder)
+
+
+@outside.needs_photos
+@pytest.mark.slow
+def test_microsofts_swin_b_in_timms_format_keeps_its_preprocessing(hub):
+    mirror(hub, MICROSOFT_BASE)
+    result = pipeline.run(MICROSOFT_BASE, format="timm", dataset=outside.PHOTOS)
+    config = json.loads((result.folder / "config.json").read_text())
+    assert (config["architecture"], config.get("model_args")) == (BASE, None)
+    assert (config["pretrained_cfg"]["crop_mode"], config["pretrained_cfg"]["crop_pct"]) == ("squash", 1.0)
+    assert abs(result.evaluate.top1_correct - 186) <= 2
+
+
+def test_the_audit_of_microsofts_swin_t(tiny_hub, command):
+    mirror(tiny_hub, MICROSOFT_TINY)
+    run = command("verify", MICROSOFT_TINY, "--against", TINY)
+    checks = {check["name"]: check for check in run.json["checks"]}
+    assert (run.status, [name for name, check in checks.items() if not check["ok"]]) == (1, ["processor", "labels"])
+    assert [checks[name]["effect"] for name in ("weights", "processor", "labels")] == [
+        "none",
+        "changes answers",
+        "harmless",
+    ]
+    assert "it squashes the whole photo to 224x224, where the source resizes" in checks["processor"]["detail"]
+    assert "'crane' names the classes 134, 517" in checks["labels"]["detail"]
 
 
 @outside.needs_photos
@@ -153,12 +194,12 @@ print(json.dumps({
 """
 
 
-def test_transformers_4_without_timm_gives_the_same_answers(tiny):
+def assert_same_answers_in_transformers_4(folder):
     if not (older := Path(sys.prefix) / "transformers4").is_dir():
         pytest.skip("`make test` installs Transformers 4")
-    (tiny.folder.parent / "photo.jpg").write_bytes((local.samples_path() / "imagenet_00_243.jpg").read_bytes())
+    (folder.parent / "photo.jpg").write_bytes((local.samples_path() / "imagenet_00_243.jpg").read_bytes())
     old, new = (
-        json.loads(outside.python("-c", CONSUMER, tiny.folder, cwd=tiny.folder.parent, **env).stdout.splitlines()[-1])
+        json.loads(outside.python("-c", CONSUMER, folder, cwd=folder.parent, **env).stdout.splitlines()[-1])
         for env in ({"PYTHONPATH": str(older)}, {})
     )
     assert (old["version"][:4], new["version"][:2]) == ("4.57", "5.")

@@ -11,6 +11,7 @@ from torchvision.transforms import CenterCrop, Compose
 
 from pipeline.checks.subject import Finding, Subject, Verdict, distance, some
 from pipeline.models import pretrained, probes, processor, steps
+from pipeline.models.steps import Steps
 from pipeline.records import PROCESSOR, Model
 from pipeline.sources import loading
 
@@ -31,20 +32,19 @@ def check(subject: Subject) -> Finding:
     in_timm = [t for t in (subject.transform, getattr(loaded, "val_transforms", None)) if isinstance(t, Compose)]
     ours, theirs = (steps.read(loading.preprocessing_settings(m)) for m in (subject.published, subject.source))
 
-    exact = shifted = 0
+    count = shifted = 0
     largest = 0.0
     for image in probes.of_many_shapes(theirs.geometry.resized_square[0] if theirs else 256):
         got, wanted = published(image), subject.transform(image)
         other = got if in_timm == [subject.transform] else wanted
-        if (diff := distance(got, wanted)) <= TOLERANCE:
-            exact += 1
-        elif len(in_timm) == 1 and (moved := distance(other, _with_floored_crop(in_timm[0], image))) <= TOLERANCE:
-            shifted, diff = shifted + 1, moved
-        else:
-            return _mismatch(image, got, wanted, ours, theirs)
-        largest = max(largest, diff)
+        diff = plain = distance(got, wanted)
+        if plain > TOLERANCE and len(in_timm) == 1:
+            diff = min(plain, distance(other, _with_floored_crop(in_timm[0], image)))
+        if not diff <= TOLERANCE:
+            return _mismatch(image, got, wanted, diff, ours, theirs)
+        count, shifted, largest = count + 1, shifted + (plain > TOLERANCE), max(largest, diff)
 
-    matching = f"{exact + shifted} probe images get the source's pixels within {TOLERANCE:.0e}"
+    matching = f"{count} probe images get the source's pixels within {TOLERANCE:.0e}"
     if shifted:
         matching += f"; in {shifted} of them the crop is rounded one pixel the other way"
     if untidy := "; ".join(_untidy(subject.published, published)):
@@ -53,11 +53,11 @@ def check(subject: Subject) -> Finding:
 
 
 def _mismatch(
-    image: Image.Image, got: torch.Tensor, wanted: torch.Tensor, ours: steps.Steps | None, theirs: steps.Steps | None
+    image: Image.Image, got: torch.Tensor, wanted: torch.Tensor, diff: float, ours: Steps | None, theirs: Steps | None
 ) -> Finding:
     pairs = zip(ours.phrases(), theirs.phrases(), strict=True) if ours and theirs else ()
     reasons = [f"it {a}, where the source {b}" for a, b in pairs if a != b]
-    probe, diff = f"a {image.width}x{image.height} image", distance(got, wanted)
+    probe = f"a {image.width}x{image.height} image"
     if got.shape != wanted.shape:
         seen = f"{probe} comes out as {tuple(got.shape)}, and as {tuple(wanted.shape)} from the source"
     else:

@@ -4,28 +4,33 @@ import shutil
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
-from pipeline import checks, families
-from pipeline.checks.subject import Subject
-from pipeline.models import devices
-from tests.support.faults import FAULTS, weights
+from pipeline import checks
+from tests.support import micro
+from tests.support.faults import FAULTS, relabel, subject, weights
 
 
 @pytest.fixture
-def verify(micro_model, micro_release, tmp_path):
-    def run(fault):
+def faulty(micro_model, micro_release, tmp_path):
+    def make(fault):
         folder = shutil.copytree(micro_release, tmp_path / "release")
         fault(folder)
-        subject = Subject(micro_model, families.of(micro_model), "imagenet-1k", folder, devices.choose("auto"))
-        return {check.name: check for check in checks.run(subject).checks}
+        save_file(micro_model.state_dict(), tmp_path / "source.safetensors")
+        return subject(micro.NAME, tmp_path / "source.safetensors", folder)
 
-    return run
+    return make
 
 
-def test_an_untouched_release_passes_and_leaves_the_source_alone(verify, micro_model):
-    before = {key: tensor.clone() for key, tensor in micro_model.state_dict().items()}
-    assert [check.ok for check in verify(lambda folder: None).values()] == [True] * 5
-    torch.testing.assert_close(micro_model.state_dict(), before, rtol=0, atol=0)
+@pytest.fixture
+def verify(faulty):
+    return lambda fault: {check.name: check for check in checks.run(faulty(fault)).checks}
+
+
+def test_an_untouched_release_passes_and_leaves_the_source_alone(faulty, micro_model):
+    untouched = faulty(lambda folder: None)
+    assert [check.ok for check in checks.run(untouched).checks] == [True] * 5
+    torch.testing.assert_close(untouched.reference.state_dict(), micro_model.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -50,3 +55,33 @@ def test_a_failure_names_the_first_stage_that_diverges(key, stage, verify):
     found = verify(weights(lambda tensors: {key: tensors[key] * 1.0001}))
     assert found["features"].detail.startswith(f"first divergence at {stage}:")
     assert "the bits differ" in found["weights"].detail
+
+
+FIRST_NAMES = relabel(
+    lambda names: [name if " (n0" in name or "maillot" in name else name.split(",")[0] for name in names]
+)
+
+
+@pytest.mark.parametrize(
+    ("fault", "check", "ok", "effect"),
+    [
+        (FAULTS["index buffer missing"][0], "weights", True, "harmless"),
+        (FAULTS["tensor unexpected"][0], "weights", True, "harmless"),
+        (FAULTS["key biases zeroed"][0], "weights", False, "harmless"),
+        (FAULTS["q and k swapped"][0], "weights", False, "changes answers"),
+        (FAULTS["in-memory names"][0], "weights", False, "changes answers"),
+        (FAULTS["epsilon 1e-6"][0], "features", False, "harmless"),
+        (FAULTS["field left to a default"][0], "processor", True, "harmless"),
+        (FAULTS["no RGB conversion"][0], "processor", True, "harmless"),
+        (FAULTS["mean off by 0.001"][0], "processor", False, "harmless"),
+        (FAULTS["wrong mean"][0], "processor", False, "changes answers"),
+        (FAULTS["bilinear"][0], "processor", False, "changes answers"),
+        (FIRST_NAMES, "labels", True, "harmless"),
+        (FAULTS["two cranes as one"][0], "labels", False, "harmless"),
+        (FAULTS["shuffled labels"][0], "labels", False, "changes answers"),
+        (FAULTS["placeholder labels"][0], "labels", False, "changes answers"),
+    ],
+)
+def test_an_audit_tells_a_harmless_difference_from_one_that_changes_answers(fault, check, ok, effect, faulty):
+    found = next(one for one in checks.audit(faulty(fault)) if one.name == check)
+    assert (found.ok, found.effect) == (ok, effect), found.detail

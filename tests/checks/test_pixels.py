@@ -17,6 +17,6 @@ def test_the_allowance_covers_only_a_remainder_of_three(extra):
 @pytest.mark.parametrize(("crop", "crop_pct"), [(224, 0.9), (384, 1.0)])
 def test_probes_meet_every_crop_remainder_on_both_axes(crop, crop_pct):
     resize = create_transform(crop, crop_pct=crop_pct).transforms[0]
-    resized = [resize(image) for image in pixels._probes(resize.size)]
+    resized = [resize(image) for image in probes.of_many_shapes(resize.size)]
     assert {(image.width - crop) % 4 for image in resized} == {0, 1, 2, 3}
     assert {(image.height - crop) % 4 for image in resized} == {0, 1, 2, 3}

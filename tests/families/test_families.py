@@ -1,6 +1,7 @@
 """One test for all families: to Transformers, in both of its versions, and back to timm."""
 
 import json
+import shutil
 import sys
 from pathlib import Path
 
@@ -14,7 +15,8 @@ import pipeline
 from pipeline import families
 from pipeline.checks import tracing
 from pipeline.families.structure import NotRepresentableError
-from pipeline.models import pretrained
+from pipeline.records import Blueprint
+from pipeline.sources import timm_model
 from tests.support import outside, variants
 from tests.support.variants import NATIVE
 
@@ -94,3 +96,67 @@ def test_transformers_4_without_timm_gives_the_same_answers(released, tmp_path):
     torch.save({n: (str(r.folder), m.num_classes, x, y) for n, (m, x, y, r) in cases.items()}, tmp_path / "cases.pt")
     printed = outside.python("-c", OLDER, tmp_path / "cases.pt", PYTHONPATH=str(older)).stdout
     assert json.loads(printed.splitlines()[-1]) == ["4.57", {name: [True, True, []] for name in NATIVE}]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "arguments", "obstacle"),
+    [
+        ("vit_tiny_r_s16_p8_224", {}, "HybridEmbed"),
+        ("vit_tiny_patch16_224", {"pre_norm": True}, "norm before its first block"),
+        ("vit_tiny_patch16_224", {"global_pool": "avg"}, "pools by the average"),
+        ("vit_tiny_patch16_224", {"qk_norm": True}, "no place for its blocks.11.attn.q_norm"),
+        ("vit_tiny_patch16_224", {"reg_tokens": 2}, "register tokens"),
+        ("vit_tiny_patch16_224", {"proj_bias": False}, "has no bias"),
+        ("vit_tiny_patch16_224", {"act_layer": "relu"}, "ReLU"),
+        ("deit3_small_patch16_224", {}, "LayerScale"),
+        ("deit_tiny_distilled_patch16_224", {"num_classes": 0}, "needs a head"),
+        ("beit_base_patch16_224", {"use_shared_rel_pos_bias": True}, "RelativePositionBias"),
+        ("convnext_atto", {"norm_eps": 1e-5}, "epsilon is 1e-05"),
+        ("convnext_atto", {"kernel_sizes": 5}, "kernel_size"),
+        ("convnext_atto", {"output_stride": 16}, "Conv2dSame|stride"),
+        ("resnet50c", {}, "deep stem"),
+        ("resnet18", {"output_stride": 16}, "stride"),
+        ("resnet18", {"global_pool": "max"}, "AdaptiveMaxPool2d"),
+        ("wide_resnet50_2", {}, "inner width"),
+        ("regnety_002", {"se_ratio": 0.5}, "SE ratio"),
+        ("efficientnet_b0", {}, "pads evenly"),
+        ("tf_efficientnet_l2.ns_jft_in1k_475", {}, "odd size"),
+        ("swin_s3_tiny_224", {}, "window size varies"),
+    ],
+)
+def test_a_near_miss_is_not_forced(architecture, arguments, obstacle):
+    cfg = timm.get_pretrained_cfg(architecture).to_dict()
+    model = timm_model.build(Blueprint(architecture=architecture, model_args=arguments, pretrained_cfg=cfg))
+    with pytest.raises(NotRepresentableError, match=obstacle):
+        families.of(model)
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "change"),
+    [
+        ("vit without class position", "vit.embeddings.position_embeddings", lambda t: t[:, 0].fill_(1e-3)),
+        ("vit backbone", "pooler.dense.weight", lambda t: t.mul_(1.001)),
+        ("convnextv2 by convolutions", "convnextv2.encoder.stages.1.layers.0.grn.weight", lambda t: t.neg_()),
+        ("regnet y", "regnet.embedder.embedder.normalization.running_var", lambda t: t.mul_(1.001)),
+    ],
+)
+def test_a_wrong_computed_tensor_or_statistic_is_caught_twice(name, key, change, released, tmp_path):
+    release = released(name)[-1].folder
+    folder = shutil.copytree(release, tmp_path / "faulty")
+    tensors = load_file(release / "model.safetensors")
+    change(tensors[key])
+    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    with pytest.raises(pipeline.CheckError) as caught:
+        pipeline.verify(folder, release.parent.parent / name)
+    assert {"weights", "features"} <= {check.name for check in caught.value.result.checks if not check.ok}
+
+
+def test_swinv2_is_refused_for_weights_that_feel_the_doubled_mask(hub, tmp_path):
+    narrow = {"window_size": 4, "num_heads": [8, 16, 32]}  # in two dimensions, queries and keys often oppose each other
+    model = variants.saved(tmp_path / "sharp", NATIVE["swinv2"][1], NATIVE["swinv2"][2] | narrow)
+    tensors = {key: t.fill_(5) if "logit_scale" in key else t for key, t in model.state_dict().items()}
+    save_file(tensors, tmp_path / "sharp" / "model.safetensors")
+    with pytest.raises(pipeline.CheckError, match="mask twice") as caught:
+        pipeline.run(tmp_path / "sharp", skip=["evaluate"])
+    assert "--format timm" in caught.value.remedy
+    assert pipeline.run(tmp_path / "sharp", skip=["evaluate"], format="timm").verify.max_logit_diff == 0

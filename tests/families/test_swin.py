@@ -1,21 +1,16 @@
 import json
 import re
-import shutil
 from functools import partial
 
 import pytest
 import timm
 import torch
-from huggingface_hub import constants
 from safetensors import safe_open
 
-import pipeline
 from pipeline import families
-from pipeline.families.family import NotRepresentableError
-from pipeline.records import Source
-from pipeline.sources import timm_model
+from pipeline.families.structure import NotRepresentableError
 from pipeline.stages import configure
-from tests.support import micro
+from tests.support import micro, variants
 
 TAGS = timm.list_pretrained("swin_*_patch4_*")
 # From the paper's table of variants, which the code under test never sees.
@@ -33,7 +28,7 @@ def test_timm_has_sixteen_such_tags():
 
 @pytest.mark.parametrize("tag", TAGS)
 def test_config_processor_and_labels(tag, tmp_path):
-    configure.run(tmp_path, Source(**dict(timm_model.resolve(tag)), revision="0" * 40))
+    configure.run(tmp_path, variants.described(tag))
     config = json.loads((tmp_path / "config.json").read_text())
     processor = json.loads((tmp_path / "preprocessor_config.json").read_text())
 
@@ -44,24 +39,6 @@ def test_config_processor_and_labels(tag, tmp_path):
     assert processor["crop_size"] == {"height": int(side), "width": int(side)}
     assert len(config["label2id"]) == (21841 if tag.endswith("in22k") else 1000)
     assert {str(index): name for name, index in config["label2id"].items()} == config["id2label"]
-
-
-@pytest.mark.parametrize(
-    "tag",
-    [
-        tag if tag == "swin_tiny_patch4_window7_224.ms_in22k" else pytest.param(tag, marks=pytest.mark.slow)
-        for tag in TAGS
-    ],
-)
-def test_tag_converts_and_verifies_with_random_weights(tag, hub, empty_cache):
-    micro.serve(hub, tag, micro.randomised(tag))
-    try:
-        result = pipeline.run(tag, skip=["evaluate"], until="verify")
-    finally:  # the sixteen would fill 14 GB
-        shutil.rmtree(empty_cache)
-        shutil.rmtree(f"{constants.HF_HUB_CACHE}/models--timm--{tag}")
-    assert [check.ok for check in result.verify.checks] == [True] * 5
-    assert result.verify.max_logit_diff < 5e-5
 
 
 def test_names_on_disk_are_those_that_transformers_4_reads(micro_release):
@@ -98,9 +75,3 @@ def test_the_config_comes_from_the_model_and_not_its_name():
 def test_a_near_miss_is_not_forced(change, obstacle):
     with pytest.raises(NotRepresentableError, match=obstacle):
         families.of(timm.create_model(micro.NAME, **change))
-
-
-@pytest.mark.parametrize("tag", timm.list_pretrained("swin_s3_*"))
-def test_s3_is_refused_with_the_reason(tag):
-    with pytest.raises(pipeline.InputError, match="window size varies"):
-        timm_model.resolve(tag)

@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import save_file
 
 import pipeline
-from pipeline.sources import timm_model
+from pipeline.sources import registry, timm_model
 from tests.support import micro
 
 
@@ -19,8 +19,8 @@ from tests.support import micro
     ],
 )
 def test_a_name_resolves_to_its_tag(typed, name):
-    tag = timm_model.resolve(typed)
-    assert (tag.name, tag.repo, tag.license) == (name, f"timm/{name}", "mit")
+    tag = registry.lookup(typed)
+    assert (tag.id, tag.repo, tag.license) == (name, f"timm/{name}", "mit")
 
 
 @pytest.mark.parametrize(
@@ -34,7 +34,7 @@ def test_a_name_resolves_to_its_tag(typed, name):
 )
 def test_a_mistyped_name_gets_suggestions(typed, suggestion):
     with pytest.raises(pipeline.InputError) as caught:
-        timm_model.resolve(typed)
+        registry.lookup(typed)
     assert caught.value.remedy.startswith(f"Did you mean {suggestion}")
 
 
@@ -61,3 +61,12 @@ def test_weights_that_do_not_fit_are_refused(damage, micro_model, tmp_path):
     save_file(tensors, tmp_path / "bad.safetensors")
     with pytest.raises(pipeline.InputError, match="do not load into"):
         timm_model.load(micro.NAME, tmp_path / "bad.safetensors")
+
+
+def test_a_tensor_that_timm_would_leave_random_is_refused(tmp_path):
+    name = "convnextv2_atto.fcmae"  # which timm loads leniently
+    tensors = micro.randomised(name).state_dict()
+    del tensors["stages.1.blocks.0.conv_dw.weight"]
+    save_file(tensors, tmp_path / "short.safetensors")
+    with pytest.raises(pipeline.InputError, match=r"stages\.1\.blocks\.0\.conv_dw\.weight is missing"):
+        timm_model.load(name, tmp_path / "short.safetensors")

@@ -6,7 +6,19 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageClassification
 
+from pipeline.checks.subject import Subject
+from pipeline.models import devices
+from pipeline.records import File, Labels, Model
+from pipeline.sources import origin
+
 BLOCK = "swin.encoder.layers.1.blocks.0."
+
+
+def subject(name, weights, folder):
+    """A release folder against the ImageNet-1k tag that it was made from."""
+    source = Model(folder=weights.parent, files={weights.name: File.at(weights)}, timm_name=name)
+    labels = Labels(outputs=1000, label_set="imagenet-1k")
+    return Subject.of(source, labels, origin.identify(str(folder), None).local, devices.choose("auto"))
 
 
 def edit_json(name, change):
@@ -88,18 +100,18 @@ FAULTS = {
     "tensor unexpected": (weights(lambda t: {"extra": torch.ones(1)}), "weights", ""),
     "config drops the biases": (config(qkv_bias=False), "weights features pipeline", ""),
     "in-memory names": (in_memory_names, "weights", ""),
-    "wrong mean": (processor(image_mean=[0.5] * 3), "processor pipeline", ""),
-    "wrong std": (processor(image_std=[0.5] * 3), "processor pipeline", ""),
-    "mean off by 0.001": (processor(image_mean=[0.486, 0.456, 0.406]), "processor", "pipeline"),
-    "squash": (processor(size={"height": 64, "width": 64}), "processor pipeline", ""),
+    "wrong mean": (processor(image_mean=[0.5] * 3), "processor", ""),
+    "wrong std": (processor(image_std=[0.5] * 3), "processor", ""),
+    "mean off by 0.001": (processor(image_mean=[0.486, 0.456, 0.406]), "processor", ""),
+    "squash": (processor(size={"height": 64, "width": 64}), "processor", ""),
     "squash, then crop": (processor(size={"height": 71, "width": 71}), "processor", ""),
-    "edge off by one": (processor(size={"shortest_edge": 72}), "processor pipeline", ""),
+    "edge off by one": (processor(size={"shortest_edge": 72}), "processor", ""),
     "bilinear": (processor(resample=2), "processor", ""),
     "no RGB conversion": (processor(do_convert_rgb=False), "processor", ""),
     "field left to a default": (edit_json("preprocessor_config.json", lambda d: d.pop("resample")), "processor", ""),
-    "shuffled labels": (relabel(lambda names: names[1:] + names[:1]), "labels pipeline", ""),
-    "two cranes as one": (relabel(lambda names: [n.partition(" (n0")[0] for n in names]), "labels pipeline", ""),
-    "placeholder labels": (relabel(lambda names: [f"LABEL_{i}" for i in range(1000)]), "labels pipeline", ""),
+    "shuffled labels": (relabel(lambda names: names[1:] + names[:1]), "labels", ""),
+    "two cranes as one": (relabel(lambda names: [n.partition(" (n0")[0] for n in names]), "labels", ""),
+    "placeholder labels": (relabel(lambda names: [f"LABEL_{i}" for i in range(1000)]), "labels", ""),
     "a label too few": (relabel(lambda names: names[:-1]), "weights features labels pipeline", ""),
     "label2id empty": (config(label2id={}), "labels", ""),
     "label2id has an extra": (edit_json("config.json", lambda d: d["label2id"].update(crane=134)), "labels", ""),

@@ -1,7 +1,12 @@
 """Small models of every family, saved by timm's own writer."""
 
+from pathlib import Path
+
 from timm.models._hub import save_for_hf
 
+from pipeline.recipe import Configure
+from pipeline.records import Model
+from pipeline.sources import description, registry
 from tests.support import micro
 
 _SWIN = {"img_size": 64, "window_size": 4, "embed_dim": 16, "depths": [2, 2, 2], "num_heads": [1, 2, 4]}
@@ -40,3 +45,10 @@ def saved(folder, architecture, arguments, **config):
     folder.mkdir()
     save_for_hf(model, str(folder), model_config=config, safe_serialization=True)
     return model
+
+
+def described(tag, format="auto", resolution="train"):
+    """A tag as a source, without the Hub."""
+    origin = registry.lookup(tag)
+    model = Model(folder=Path(), files={}, timm_name=origin.id)
+    return description.describe(origin, model, Configure(format=format, resolution=resolution))
