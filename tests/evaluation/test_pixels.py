@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from timm.data import create_transform
 from transformers import BitImageProcessorPil
 
-from pipeline.evaluation import decoding, steps
-from pipeline.models import probes
+from pipeline.evaluation import decoding
+from pipeline.models import probes, steps
 from pipeline.models.steps import Geometry
 from tests.support import micro, photos
 
@@ -55,10 +55,10 @@ def test_what_is_scored_is_the_processors_pixels(settings, way, evaluate, micro_
 
 
 def test_a_crop_one_pixel_off_is_noticed(evaluate, photo_folder, empty_cache, monkeypatch):
-    def guess(model, real=steps.guess):
+    def guess(model, real=steps.read):
         return real(model)._replace(geometry=real(model).geometry._replace(half_to_even=True))
 
-    monkeypatch.setattr(steps, "guess", guess)
+    monkeypatch.setattr(steps, "read", guess)
     run = evaluate(photo_folder)
     assert (run.json["pixels"], run.counts) == ("processor", [12, 6, 9])
 
