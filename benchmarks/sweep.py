@@ -20,13 +20,11 @@ from pathlib import Path
 
 import psutil
 import transformers
-from safetensors.torch import save_file
 
 import pipeline
-from pipeline import families
-from pipeline.recipe import Configure
+from pipeline import families, recipe
 from pipeline.records import WEIGHTS, Fetched, File, License, Model
-from pipeline.sources import description, loading, registry, timm_model
+from pipeline.sources import description, loading, registry, timm_folder, timm_model
 from pipeline.stages import configure, convert, verify
 from tests.support import micro
 
@@ -59,7 +57,7 @@ def choose(format):
 
 def write_weights(tag, path):
     model = timm_model.build(loading.blueprint(Model(folder=Path(), files={}, timm_name=tag)), "cpu")
-    save_file(convert._apart(micro.randomise(model).state_dict()), path)
+    timm_folder.write_weights(path, micro.randomise(model).state_dict())
 
 
 def memory(field):
@@ -69,7 +67,7 @@ def memory(field):
 def prove(tag, work):
     origin = registry.lookup(tag)
     model = Model(folder=work, files={WEIGHTS: File.at(work / WEIGHTS)}, timm_name=origin.id)
-    source = description.describe(origin, model, Configure(format="auto", resolution="train"))
+    source = description.describe(origin, model, recipe.load([], {}).configure, None)
     folders = [Path(tempfile.mkdtemp(dir=work)) for _ in range(2)]
     configured = configure.run(folders[0], source)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak

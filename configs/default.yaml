@@ -1,15 +1,27 @@
 # yaml-language-server: $schema=recipe.schema.json
 # Every setting and its default. A recipe overrides this file, and a flag overrides the recipe.
-source: null        # timm name, Hub repo or folder; needed only when the recipe is given as SOURCE
+source: null        # timm name, Hub repo, folder, checkpoint or run; needed only when the recipe is given as SOURCE
 out: releases       # each finished repo is <out>/<name>/
 device: auto        # auto, cpu, cuda or cuda:N
 
 fetch:
   revision: null    # commit, tag or branch of the source repo; null is its main branch
+  weights: null     # of a checkpoint or run: raw, ema or best; null is the best where that is known, and else raw
+  metric: null      # what best goes by; null is top1, bbox_mAP, mIoU or the run's own
 
 configure:
   format: auto      # transformers, timm, or auto for Transformers' own class where one is exact
   resolution: train  # train, or test for the larger input at which timm also evaluates some tags
+  arch: null        # the timm architecture of a checkpoint; null is the one that the run records
+  labels: null      # a names file, a label set such as imagenet-1k, or none to publish placeholders
+  in_chans: null    # adapts the first convolution to this many input channels
+  num_classes: null  # 1000 drops the background class of a 1001-class head; any other number makes an untrained head
+  input_size: null  # the side of the input in pixels; this and the next five replace the source's preprocessing
+  crop_pct: null    # the share of the resized photo that the crop keeps
+  crop_mode: null   # center, squash or border
+  interpolation: null  # bicubic, bilinear, nearest or lanczos
+  mean: null        # a list with a value from 0 to 1 for each channel
+  std: null         # a list with a value up to 1 for each channel
 
 evaluate:
   skip: false       # true claims no accuracy

@@ -13,8 +13,12 @@ if TYPE_CHECKING:
         Result,
         ServiceError,
         cache,
+        collect,
+        curves,
         evaluate,
+        inspect,
         list_models,
+        load_checkpoint,
         push,
         run,
         run_all,
@@ -24,7 +28,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "cache", "evaluate", "list_models", "push", "run", "run_all", "verify",
+    "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "push", "run", "run_all",
+    "verify",
 ]  # fmt: skip
 
 

@@ -1,21 +1,29 @@
 """The Python API. The command line calls nothing else."""
 
 import os
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from pipeline import audit, catalogue, housekeeping, recipe, runner
+from pipeline import audit, catalogue, housekeeping, inspection, recipe, runner
 from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.publishing import push as pushing
-from pipeline.records import LABEL_SETS, Audit, CacheSize, Evaluation, Listed, Result
+from pipeline.records import LABEL_SETS, Audit, CacheSize, Collected, Evaluation, Fit, Inspection, Listed, Result
 from pipeline.sources import listing
+from pipeline.training import collect as collecting
+from pipeline.training import curves as drawing
 from pipeline.workdir import Cache
+
+if TYPE_CHECKING:
+    import torch
+
+    from pipeline.training.resume import Resume
 
 __all__ = [
     "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "cache", "evaluate", "list_models", "matrix", "push", "run", "run_all", "verify",
+    "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "matrix", "push", "run",
+    "run_all", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -54,6 +62,12 @@ class Options(_Shared, PushOptions, total=False):
 
     out: StrPath | None
     license: str | None
+    arch: str | None
+    weights: Literal["raw", "ema", "best"] | None
+    metric: str | None
+    labels: StrPath | None
+    in_chans: int | None
+    num_classes: int | None
     ray: str | None
     expect_top1: float | None
     format: Literal["auto", "transformers", "timm"] | None
@@ -75,13 +89,25 @@ class VerifyOptions(_Shared, total=False):
     source_revision: str | None
 
 
+class CollectOptions(TypedDict, total=False):
+    """The options of `python -m pipeline collect`."""
+
+    weights: Literal["raw", "ema"] | None
+    metric: str | None
+    whole: bool
+    logs_only: bool
+    update: bool
+    dry_run: bool
+
+
 _SETTINGS = {
     "out": "out",
     "device": "device",
     "revision": "fetch.revision",
     "license": "card.license",
     "format": "configure.format",
-    "resolution": "configure.resolution",
+    **{name: f"fetch.{name}" for name in ("weights", "metric")},
+    **{name: f"configure.{name}" for name in ("resolution", "arch", "labels", "in_chans", "num_classes")},
     **{
         name: f"evaluate.{name}"
         for name in ("dataset", "split", "dataset_labels", "limit", "seed", "precision", "expect_top1")
@@ -91,7 +117,7 @@ _SETTINGS = {
 
 
 def run(source: StrPath, **options: Unpack[Options]) -> Result:
-    """Release one timm name, Hub repo, folder or recipe file. Raises a `HubshipError` on any expected failure."""
+    """Release one model, checkpoint, run or recipe. Raises a `HubshipError` on any expected failure."""
     job = catalogue.job(os.fspath(source), *_layers(options, Options))
     with closing(_attempts([job], options)) as attempts:
         return next(attempts)()
@@ -164,6 +190,44 @@ def list_models(pattern: str = "*") -> list[Listed]:
     """timm's pretrained tags that fit a glob, each with the format that `run` gives it."""
     with reporting_file_errors(), housekeeping.in_use():
         return listing.formats(pattern, Cache())
+
+
+def inspect(path: StrPath) -> Inspection:
+    """What a training log, a checkpoint or a run's folder holds."""
+    with reporting_file_errors():
+        return inspection.inspect(Path(path).expanduser())
+
+
+def curves(
+    logs: Iterable[StrPath],
+    out: StrPath,
+    *,
+    metric: str | Sequence[str] = (),
+    xlim: tuple[float, float] | None = None,
+    ylim: tuple[float, float] | None = None,
+    loss_scale: float | str = "linear",
+    fit: tuple[float, float] | None = None,
+    extend_to: float | None = None,
+) -> list[Fit]:
+    """Draw logs or runs into a PNG or SVG file, or write their points as CSV. Returns the fitted lines."""
+    view = drawing.View([metric] if isinstance(metric, str) else metric, xlim, ylim, loss_scale, fit, extend_to)
+    paths = [Path(path).expanduser() for path in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
+    with reporting_file_errors():
+        return drawing.write(inspection.logs(paths), Path(out).expanduser(), view.checked())
+
+
+def collect(run: StrPath, out: StrPath, **options: Unpack[CollectOptions]) -> Collected:
+    """Copy a run's config, log, and best and last weights, or strip one checkpoint."""
+    with reporting_file_errors():
+        return collecting.run(Path(run).expanduser(), Path(out).expanduser(), **options)
+
+
+def load_checkpoint(model: "torch.nn.Module", path: StrPath, weights: Literal["raw", "ema"] = "raw") -> "Resume":
+    """Load a checkpoint strictly into `model`, and return its `optimizer`, `scaler` and `start_epoch`."""
+    from pipeline.training import resume
+
+    with reporting_file_errors():
+        return resume.load(model, Path(path).expanduser(), weights)
 
 
 def _attempts(jobs: list[catalogue.Job], options: Options) -> Generator[Callable[[], Result]]:

@@ -12,12 +12,12 @@ from typing import NamedTuple
 
 from pipeline import housekeeping, recipe, runner
 from pipeline.errors import HubshipError, InputError, UnexpectedError, reporting_file_errors
-from pipeline.hub import credentials
+from pipeline.hub import credentials, download
 from pipeline.progress import log
 from pipeline.publishing import access
 from pipeline.recipe import Recipe
 from pipeline.records import Result
-from pipeline.sources import listing
+from pipeline.sources import listing, own
 from pipeline.workdir import Cache
 
 
@@ -30,7 +30,7 @@ class Job(NamedTuple):
     def label(self) -> str:
         """Unique among jobs, and fit for a file's name."""
         digest = hashlib.sha256(self.recipe.model_dump_json().encode()).hexdigest()
-        return re.sub(r"[^\w.-]", "_", self.name) + f"-{digest[:8]}"
+        return re.sub(r"[^\w.-]", "_", download.shown(self.name)) + f"-{digest[:8]}"
 
 
 def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
@@ -53,7 +53,7 @@ def job(source: str, files: Sequence[Path], flags: Mapping[str, object]) -> Job:
 
 def expand(source: str) -> list[str]:
     """The recipes or timm tags that a glob stands for."""
-    if not set(source).intersection("*?[") or Path(source).exists():
+    if not set(source).intersection("*?[") or Path(source).exists() or "://" in source:
         return [source]
     if source.lower().endswith(recipe.SUFFIXES):
         if found := sorted(glob.glob(os.path.expanduser(source), recursive=True)):  # noqa: PTH111, PTH207
@@ -94,7 +94,7 @@ def jobs(sources: Iterable[str], files: Sequence[Path], flags: Mapping[str, obje
 
 def repo_of(one: Job) -> str | None:
     repo = one.recipe.publish.repo
-    return repo + Path(one.name).name if repo and repo.endswith("/") else repo
+    return repo + own.release_name(one.name) if repo and repo.endswith("/") else repo
 
 
 def release(
@@ -110,7 +110,7 @@ def release(
         return
     for number, one in enumerate(chosen, 1):
         if len(chosen) > 1:
-            log.info("\n%d of %d: %s", number, len(chosen), one.source)
+            log.info("\n%d of %d: %s", number, len(chosen), download.shown(one.source))
         yield partial(runner.release, one.name, one.recipe, account, until=until, refresh=refresh)
 
 
@@ -126,4 +126,8 @@ def outcome(source: str, attempt: Callable[[], Result]) -> Result:
 
 
 def failed(source: str, error: HubshipError) -> Result:
-    return error.result if isinstance(error.result, Result) else Result(ok=False, source=source, error=error.failure())
+    return (
+        error.result
+        if isinstance(error.result, Result)
+        else Result(ok=False, source=download.shown(source), error=error.failure())
+    )

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline.errors import CheckError, InputError
-from pipeline.hub import client, destination
+from pipeline.hub import client, destination, download
 from pipeline.photos import catalog, selection
 from pipeline.progress import log
 from pipeline.publishing import access, publisher, rules
 from pipeline.recipe import Recipe
 from pipeline.records import Audience, Choice, Dataset, Destination, Labels, Origin, Output, Record, Sample, Source
 from pipeline.release import folder
-from pipeline.sources import origin
+from pipeline.sources import label_file, origin, own
 from pipeline.workdir import Cache
 
 
@@ -38,9 +38,13 @@ def plan(
     dataset = locate_dataset(recipe, cache) if named else None
 
     with recipe.blaming("source" if name == recipe.source else ""):
-        found = origin.identify(name, cache)
-        if found.is_tag and recipe.configure.format == "transformers":  # refused without asking the Hub
+        found = own.identify(name, recipe, cache)
+        if (
+            found.is_tag and recipe.configure.format == "transformers" and not recipe.configure.labels
+        ):  # refused without asking the Hub
             cache.step("format", [found, recipe.configure], Choice, lambda work: _format(found, recipe))
+    with recipe.blaming("configure.labels"):
+        given = label_file.given(recipe.configure.labels)
     if device.startswith("cuda"):
         cache.step("device", device, Record, lambda work: _require_device(device))
     path = Path(recipe.out).expanduser().absolute() / found.name
@@ -48,15 +52,19 @@ def plan(
         if found.local and found.local.folder.resolve() == path.resolve():
             raise InputError(f"The release would replace its own source in {path}.", "Choose another --out.")
         folder.require_writable(path)
-    pinned = origin.pin(found, recipe.fetch.revision)
-    source = cache.step("describe", [pinned, recipe.configure], Source, lambda work: _describe(pinned, recipe))
-    log.info("source: %s is %s%s", name, source.id, f" at commit {source.revision}" if source.revision else "")
+    ready = own.prepare(origin.pin(found, recipe.fetch.revision), recipe, cache)
+    source = cache.step("describe", [ready, recipe.configure, given], Source, lambda _: _describe(ready, recipe, given))
+    if pushing:
+        rules.require_labels(source.notes)
+    log.info(
+        "source: %s is %s%s",
+        download.shown(name),
+        source.id,
+        f" at commit {source.revision}" if source.revision else "",
+    )
     log.info("format: %s, since %s", source.format, source.reason)
 
-    if not source.labels.are_known:
-        why = (
-            f"its {source.labels.outputs:,} outputs are no known classes" if source.labels.outputs else "it has no head"
-        )
+    if why := _no_accuracy(source, named):
         skipped, dataset = {"evaluate": f"no accuracy is claimed, since {why}"} | skipped, None
     elif not (dataset or "evaluate" in skipped):
         dataset = locate_dataset(recipe, cache)
@@ -97,6 +105,18 @@ def _skipped_by(recipe: Recipe) -> dict[str, str]:
     return skipped
 
 
+def _no_accuracy(source: Source, named: bool) -> str | None:
+    """Why none can be measured. `named` says whether the user chose a dataset."""
+    head = source.labels
+    if not head.are_known:
+        return f"its {head.outputs:,} outputs are no known classes" if head.outputs else "it has no head"
+    if source.untrained:
+        return "its head is untrained"
+    if (channels := source.blueprint.pretrained_cfg["input_size"][0]) not in (1, 3):
+        return f"no photo has {channels} channels"
+    return None if named or head.label_set else "its classes are no ImageNet's, and no --dataset was given"
+
+
 def _at_most(dataset: Dataset, recipe: Recipe) -> int | None:
     return min((size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)), default=None)
 
@@ -124,11 +144,11 @@ def _format(tag: Origin, recipe: Recipe) -> Choice:
     return description.of_tag(tag.id, recipe.configure)
 
 
-def _describe(pinned: Origin, recipe: Recipe) -> Source:
+def _describe(pinned: Origin, recipe: Recipe, labels: str | list[str] | None) -> Source:
     log.info("describe ...")
     from pipeline.sources import description
 
-    return description.describe(pinned, origin.settings(pinned), recipe.configure)
+    return description.describe(pinned, origin.settings(pinned), recipe.configure, labels)
 
 
 def _require_device(device: str) -> Record:

@@ -12,8 +12,12 @@ WEIGHTS = "model.safetensors"
 PROCESSOR = "preprocessor_config.json"
 CARD = "README.md"
 PREDICTIONS = "predictions.csv"
+CURVES = "curves.png"
 PLOT = "accuracy.png"
 MANIFEST = "release.json"
+
+# Stored releases hold this note, by which `push` knows them.
+PLACEHOLDERS = "No --labels were given, so the classes are only numbered: LABEL_0, LABEL_1 and so on."
 
 LABEL_SETS = (
     "imagenet-1k",
@@ -27,6 +31,8 @@ LABEL_SETS = (
 Audience = Literal["private", "gated", "public"]
 Format = Literal["transformers", "timm"]
 Resolution = Literal["train", "test"]
+Kind = Literal["raw", "ema"]  # of weights
+Unit = Literal["epoch", "iter"]
 
 
 def sha256_of(path: Path) -> str:
@@ -44,6 +50,11 @@ def listed_hashes(manifest: bytes) -> dict[str, str]:
     except (ValueError, LookupError, TypeError, AttributeError):
         return {}
     return hashes | {MANIFEST: hashlib.sha256(manifest).hexdigest()}
+
+
+def as_text(cell: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 class Record(BaseModel):
@@ -89,6 +100,19 @@ class Model(Record):
     resolution: Resolution = "train"  # which of timm's two to use
 
 
+class Training(Record):
+    """Which of a run's weights are released."""
+
+    checkpoint: str
+    sha256: str
+    size: int
+    weights: Kind
+    unit: Unit
+    step: int | None
+    metric: str | None  # this and `score`: as the run's log has them for these weights at this step
+    score: float | None
+
+
 class Origin(Record):
     """Where a model's files are: in `repo`, at `url`, or `local`."""
 
@@ -99,11 +123,18 @@ class Origin(Record):
     url: str | None = None
     local: Model | None = None
     license: str | None = None  # as timm's registry has it
+    checkpoint: str | None = None  # own weights until they are `local`: a path, a URL, or a file in `repo`
+    training: Training | None = None
+    curves: File | None = None
+    adapted: bool = False  # its weights were changed for the release
+    untrained: bool = False  # its head
+    notes: tuple[str, ...] = ()  # what was assumed or changed
+    suffix: str = ""
 
     @property
     def name(self) -> str:
         """Of the release."""
-        return self.id.rpartition("/")[2]
+        return self.id.rpartition("/")[2] + self.suffix
 
 
 class Blueprint(Record):
@@ -118,6 +149,7 @@ class Labels(Record):
     outputs: int  # of the head; 0 for a backbone
     label_set: str | None = None
     names: tuple[str, ...] = ()  # where the classes are no label set's
+    placeholders: bool = False  # `names` only number the classes of a classifier
     independent: bool = False  # several classes can hold at once
 
     @property
@@ -136,6 +168,11 @@ class Source(Origin, Choice):
     resolution: Resolution
     blueprint: Blueprint
     labels: Labels
+
+    @property
+    def keeps_its_class(self) -> bool:
+        """A Transformers model without a twin in timm. `blueprint.model_args` is then its config."""
+        return self.format == "transformers" and not self.family
 
 
 class Listed(Record):
@@ -198,6 +235,7 @@ class Fetched(Record):
 
 
 class Preprocessing(Record):
+    channels: int
     mode: str  # timm's `crop_mode`
     resize: tuple[int, int]  # sizes are (height, width)
     crop: tuple[int, int]
@@ -370,6 +408,87 @@ class Unscored(Record):
     error: Failure
 
 
+class Best(Record):
+    value: float
+    steps: list[int]  # all that tie
+
+
+class Log(Record):
+    """What a training log says. Scores are in percent, and steps as the log numbers them."""
+
+    dialect: str
+    unit: Unit
+    last: int | None  # the last step that was begun
+    series: dict[Kind, dict[str, list[tuple[int, float]]]]
+    best: dict[Kind, dict[str, Best]]
+    final: dict[Kind, dict[str, tuple[int, float]]]
+    loss: dict[str, list[tuple[float, float]]]  # current and average
+    diverged: list[float]  # where the loss was not finite
+    tests: list[dict[str, Any]]  # evaluations outside the training loop
+
+
+class WeightsReport(Record):
+    tensors: int
+    values: int
+    dtypes: list[str]
+
+
+class CheckpointReport(Record):
+    layout: str
+    weights: dict[Kind, WeightsReport]
+    epoch: int | str | None
+    architecture: str | None
+    entries: list[str]
+
+
+class Saved(Record):
+    name: str
+    step: int | None
+    best_of: list[Kind]  # the weights for which it is the best saved checkpoint
+
+
+class Inspection(Record):
+    kind: Literal["log", "checkpoint", "run"]
+    path: Path
+    log: Log | None = None
+    checkpoint: CheckpointReport | None = None
+    checkpoints: list[Saved] = []
+    notes: list[str] = []
+
+
+class Fit(Record):
+    """A straight line through part of a curve, and its `value` at `end`."""
+
+    run: str
+    weights: str
+    metric: str
+    slope: float
+    intercept: float
+    start: float
+    end: float
+    value: float
+
+
+class CollectedFile(Record):
+    name: str
+    source: str
+    role: str
+    action: Literal["written", "replaced", "unchanged"] = "written"
+    step: int | None = None
+    weights: tuple[Kind, ...] = ()
+    metric: str | None = None
+    score: float | None = None
+
+
+class Collected(Record):
+    ok: bool
+    source: str
+    out: Path
+    dry_run: bool
+    files: list[CollectedFile]
+    notes: list[str]
+
+
 class Audit(Record):
     """What `verify` found."""
 
@@ -392,6 +511,8 @@ class Result(Record):
     revision: str | None = None
     format: str | None = None
     format_reason: str | None = None
+    training: Training | None = None
+    notes: tuple[str, ...] = ()
     folder: Path | None = None
     verify: Verified | None = None
     evaluate: Score | None = None

@@ -12,6 +12,7 @@ from huggingface_hub import constants
 from pipeline import housekeeping, preflight, workdir
 from pipeline.errors import HubshipError, InputError, VerificationError, reporting_file_errors
 from pipeline.evaluation import prediction_file, statistics
+from pipeline.hub import download
 from pipeline.progress import log
 from pipeline.publishing import publisher, rules
 from pipeline.publishing.access import Account
@@ -172,10 +173,12 @@ def _result(known: Known, error: HubshipError | None) -> Result:
     previewed = {"publish": publisher.DRY_RUN} if "publish" in known and known["recipe"].publish.dry_run else {}
     return Result(
         ok=error is None,
-        source=source.id if source else known["name"],
+        source=source.id if source else download.shown(known["name"]),
         revision=source and source.revision,
         format=source and source.format,
         format_reason=source and source.reason,
+        training=source and source.training,
+        notes=source.notes if source else (),
         folder=built and built.folder,
         verify=known.get("verify"),
         evaluate=evaluated and evaluated.score,

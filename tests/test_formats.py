@@ -17,6 +17,7 @@ import pipeline
 from pipeline.models import probes
 from pipeline.stages import configure
 from tests.support import faults, micro, variants
+from tests.support.cards import run_snippets
 from tests.support.loopback import USER
 
 SMALL = "test_resnet.r160_in1k"  # it has no native class
@@ -30,14 +31,6 @@ def served(hub):
         return model
 
     return serve
-
-
-def run_snippets(card):
-    probes.image(300, 200).save("photo.jpg")
-    scopes = [{} for _ in re.findall(r"```python\n", card)]
-    for snippet, scope in zip(re.findall(r"```python\n(.*?)```", card, re.S), scopes, strict=True):
-        exec(snippet, scope)
-    return scopes
 
 
 def test_a_pushed_timm_release_loads_from_the_hub_in_both_libraries(served, cli, hub, token):
@@ -184,7 +177,7 @@ def test_a_transformers_repo_keeps_its_own_preprocessing_in_timms_format(cli, hu
     [
         (faults.config(layer_norm_eps=1e-12), "its layer_norm_eps is 1e-12, and timm's Swin Transformer has 1e-05"),
         (faults.processor(crop_size={"height": 32, "width": 32}), "built for 64 pixels|no Swin Transformer of this"),
-        (faults.config(model_type="focalnet"), "no key rules"),
+        (faults.config(model_type="focalnet"), "key rules only for"),
         (faults.without("swin.layernorm.bias"), "norm.bias"),
     ],
 )

@@ -20,10 +20,12 @@ def check(subject: Subject) -> Finding:
     found = steps.read(loading.preprocessing_settings(subject.published))
     # Already at the resized size, since the default back end resizes a few levels away from PIL.
     image = probes.image(*found.geometry.resized_square[::-1]) if found else probes.image(500, 375)
+    if (channels := loading.channels(subject.published)) != 3:
+        return _without_pipeline(subject, image, channels)
     task = "image-classification" if outputs else "image-feature-extraction"
     pipeline = pretrained.pipeline(task, folder, subject.device)
-    pixels = loading.processed_by(pretrained.processor(folder) if found else pipeline.image_processor)(image)
-    wanted = tracing.run(subject.reference, [], pixels[None].to(subject.device))[tracing.OUTPUT][0]
+    pixels = loading.processed_by(pretrained.processor(folder) if found else pipeline.image_processor, 3)(image)
+    wanted = tracing.run(subject.reference, pixels[None].to(subject.device))
 
     if outputs:
         error, worst = _classifying(pipeline, image, wanted, subject.labels)
@@ -35,6 +37,17 @@ def check(subject: Subject) -> Finding:
     if not error <= TOLERANCE:
         return Finding(Verdict.WRONG if error <= TIES_ONLY else Verdict.CHANGES_ANSWERS, worst, error)
     return Finding(Verdict.SAME, f"from its own pixels {passed}, within a relative error of {error:.1e}", error)
+
+
+def _without_pipeline(subject: Subject, image: Image.Image, channels: int) -> Finding:
+    """`pipeline()` makes every photo RGB, so this model's consumers call the Auto classes."""
+    folder = subject.published.folder
+    pixels = loading.processed_by(pretrained.processor(folder), channels)(image)[None].to(subject.device)
+    loaded, _ = pretrained.model_and_report(folder, head=loading.outputs(subject.published) > 0)
+    got, wanted = (tracing.run(model, pixels) for model in (loaded, subject.reference))
+    error = distance(got, wanted) / wanted.abs().max().item()
+    detail = f"pipeline() takes only RGB; the Auto classes' outputs are within a relative error of {error:.1e}"
+    return Finding(Verdict.SAME if error <= TOLERANCE else Verdict.CHANGES_ANSWERS, detail, error)
 
 
 def _classifying(pipeline: Any, image: Image.Image, logits: torch.Tensor, labels: Labels) -> tuple[float, str]:

@@ -22,44 +22,45 @@ FP32_NOISE_FACTOR = 10  # times the source's own rounding error, which is measur
 TIES_ONLY = 1e-3  # of the largest output: about 1% of a probability
 
 
-class _Pair(NamedTuple):
+class _Pass(NamedTuple):
+    """Both models in one precision."""
+
     source: Features
-    published: Features
-
-    @property
-    def stages(self) -> list[str]:
-        """That both have, in order."""
-        return [stage for stage in self.source if stage in self.published]
-
-    def distance(self, stage: str) -> float:
-        return distance(self.source[stage], self.published[stage])
+    distances: dict[str, float]  # at the stages that both have, in order
+    published: torch.Tensor  # its output; its features are compared as they come, which takes less memory
 
 
 def check(subject: Subject) -> Finding:
     published, places, single = _load(subject.published), _places(subject), subject.probe().to(subject.device)
-    crossing = loading.is_timm(subject.source) != loading.is_timm(subject.published)
+    from_timm = loading.is_timm(subject.source)
+    crossing = from_timm != loading.is_timm(subject.published)
     quirk = subject.family.quirk if crossing and subject.family else None
     what = "logits" if subject.labels.are_known else "outputs"
 
-    def both(pixels: torch.Tensor) -> _Pair:
-        return _Pair(*(tracing.run(model, places, pixels, quirk) for model in (subject.reference, published)))
+    def both(pixels: torch.Tensor) -> _Pass:
+        source, distances = tracing.features(subject.reference, places, pixels, quirk), {}
+
+        def compare(stage: str, found: torch.Tensor) -> None:
+            if stage in source:
+                distances[stage] = distance(source[stage], found.cpu())
+
+        return _Pass(source, distances, tracing.run(published, pixels, places, compare, quirk))
 
     fp32 = both(single)
-    diff, maps = fp32.distance(OUTPUT), f"{len(fp32.stages) - 1} feature maps and the {what}"
-    if not crossing and all(fp32.distance(stage) == 0 for stage in fp32.stages):
+    diff, maps = fp32.distances[OUTPUT], f"{len(fp32.distances) - 1} feature maps and the {what}"
+    if not crossing and not any(fp32.distances.values()):
         # One library ran both, so there is no rounding noise for a fault to hide in.
         passed, comparisons = f"{maps} equal the source's bit for bit", []
     else:
         fp64 = both(single.double())
         comparisons = list(_comparisons(fp32, fp64, what))
         if quirk:  # so far timm ran with Transformers' constant, which proves all the rest
-            from_timm = loading.is_timm(subject.source)
-            untouched = tracing.run(subject.reference if from_timm else published, [], single)[OUTPUT]
-            diff = distance(untouched, (fp32.published if from_timm else fp32.source)[OUTPUT])
+            untouched = tracing.run(subject.reference if from_timm else published, single)
+            diff = distance(untouched, fp32.published if from_timm else fp32.source[OUTPUT])
             comparisons.append((f"{quirk.what}, which matters for these weights", "fp32", diff, comparisons[-1][-1]))
         passed = (
             f"{maps} agree; {what} differ by at most {diff:.1e} in fp32 (the source's own rounding error is "
-            f"{distance(fp64.source[OUTPUT], fp32.source[OUTPUT]):.1e}) and {fp64.distance(OUTPUT):.1e} in fp64"
+            f"{distance(fp64.source[OUTPUT], fp32.source[OUTPUT]):.1e}) and {fp64.distances[OUTPUT]:.1e} in fp64"
         )
 
     for where, precision, found, limit in comparisons:
@@ -72,14 +73,14 @@ def check(subject: Subject) -> Finding:
     return Finding(Verdict.SAME, passed, diff)
 
 
-def _comparisons(fp32: _Pair, fp64: _Pair, what: str) -> Iterator[tuple[str, str, float, float]]:
+def _comparisons(fp32: _Pass, fp64: _Pass, what: str) -> Iterator[tuple[str, str, float, float]]:
     """Where, in which precision, the difference and its limit."""
-    for stage in fp32.stages:
+    for stage in fp32.distances:
         exact, where = fp64.source[stage], f"first divergence at {what if stage == OUTPUT else stage}"
         scale = exact.abs().max().item()
         noise = max(distance(exact, fp32.source[stage]), scale * torch.finfo(torch.float32).eps)
-        yield where, "fp64", fp64.distance(stage), FP64_TOLERANCE * scale
-        yield where, "fp32", fp32.distance(stage), FP32_NOISE_FACTOR * noise
+        yield where, "fp64", fp64.distances[stage], FP64_TOLERANCE * scale
+        yield where, "fp32", fp32.distances[stage], FP32_NOISE_FACTOR * noise
 
 
 def _load(model: Model) -> Any:

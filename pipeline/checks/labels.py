@@ -17,8 +17,8 @@ def check(subject: Subject) -> Finding:
         why = f"names none of its {source.outputs:,} outputs" if source.outputs else "has no head"
         return Finding(Verdict.SAME, f"no labels are claimed, since the source {why}")
 
-    order = source.label_set or "the source"
-    if labels.are_placeholders(names):
+    order = source.label_set or ("the outputs, as placeholders" if source.placeholders else "the source")
+    if labels.are_placeholders(names) and not source.placeholders:
         return Finding(Verdict.CHANGES_ANSWERS, f"it has placeholders such as LABEL_0 for the classes of {order}")
     if len(names) != source.outputs:
         return Finding(Verdict.CHANGES_ANSWERS, f"{len(names)} labels for the {source.outputs} classes of {order}")

@@ -26,20 +26,22 @@ _MODES = ("L", "1", "P", "LA", "RGBA", "CMYK", "YCbCr")  # all opaque: timm's tr
 
 
 def check(subject: Subject) -> Finding:
-    loaded = pretrained.processor(subject.published.folder)
-    published = loading.processed_by(loaded)
-    # Of the two, the one that rounds the crop's origin in timm's way.
-    in_timm = [t for t in (subject.transform, getattr(loaded, "val_transforms", None)) if isinstance(t, Compose)]
+    channels = loading.channels(subject.published)
+    published = loading.processed_by(pretrained.processor(subject.published.folder), channels)
+    from_timm, to_timm = loading.is_timm(subject.source), loading.is_timm(subject.published)
+    in_timm = (
+        loading.timm_transform(subject.source if from_timm else subject.published) if from_timm != to_timm else None
+    )
     ours, theirs = (steps.read(loading.preprocessing_settings(m)) for m in (subject.published, subject.source))
 
     count = shifted = 0
     largest = 0.0
     for image in probes.of_many_shapes(theirs.geometry.resized_square[0] if theirs else 256):
         got, wanted = published(image), subject.transform(image)
-        other = got if in_timm == [subject.transform] else wanted
         diff = plain = distance(got, wanted)
-        if plain > TOLERANCE and len(in_timm) == 1:
-            diff = min(plain, distance(other, _with_floored_crop(in_timm[0], image)))
+        if plain > TOLERANCE and in_timm:
+            floored = _with_floored_crop(in_timm, probes.with_channels(image, channels))
+            diff = min(plain, distance(got if from_timm else wanted, floored))
         if not diff <= TOLERANCE:
             return _mismatch(image, got, wanted, diff, ours, theirs)
         count, shifted, largest = count + 1, shifted + (plain > TOLERANCE), max(largest, diff)
@@ -77,7 +79,8 @@ def _untidy(model: Model, published: loading.Transform) -> Iterator[str]:
         return
     if absent := _FIELDS - {field for field, value in written.items() if value is not None}:
         yield f"{PROCESSOR} leaves {some(absent)} to defaults, which vary between versions"
-    if refused := [mode for mode in _MODES if not _converts(published, probes.image(400, 300).convert(mode))]:
+    modes = _MODES if loading.channels(model) == 3 else ()
+    if refused := [mode for mode in modes if not _converts(published, probes.image(400, 300).convert(mode))]:
         yield f"images of mode {some(refused)} must be converted to RGB first"
 
 
@@ -87,7 +90,7 @@ def _converts(published: loading.Transform, image: Image.Image) -> bool:
     return False
 
 
-def _with_floored_crop(transform: Any, image: Image.Image) -> torch.Tensor:
+def _with_floored_crop(transform: Any, image: Image.Image | torch.Tensor) -> torch.Tensor:
     """timm's pixels with the crop's origin rounded down, as Transformers does; torchvision rounds half to even.
 
     The two differ, by one pixel, exactly where (resized - crop) % 4 == 3.

@@ -63,4 +63,4 @@ def some(names: Collection[object]) -> str:
 
 
 def distance(a: torch.Tensor, b: torch.Tensor) -> float:
-    return (a - b).abs().max().item() if a.shape == b.shape else float("inf")
+    return (a - b).abs_().max().item() if a.shape == b.shape else float("inf")

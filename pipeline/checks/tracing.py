@@ -50,13 +50,21 @@ class _Like(TorchFunctionMode):
         return tensor.to(self._device, self._dtype if tensor.is_floating_point() else None)
 
 
-def run(model: Any, places: Sequence[Probe], pixels: torch.Tensor, quirk: Quirk | None = None) -> Features:
-    """The features at each of `places` that the model has, and its `OUTPUT`. `quirk` applies to timm's models."""
-    found: Features = {}
+def run(
+    model: Any,
+    pixels: torch.Tensor,
+    places: Sequence[Probe] = (),
+    see: Callable[[str, torch.Tensor], None] = lambda stage, features: None,
+    quirk: Quirk | None = None,
+) -> torch.Tensor:
+    """The output for one image. `see` gets the features at each of `places` that the model has, and then `OUTPUT`.
 
-    def keep(stage: str, module: Any, args: Any, output: Any) -> None:
+    `quirk` applies to timm's models.
+    """
+
+    def hook(stage: str, module: Any, args: Any, output: Any) -> None:
         if isinstance(first := output[0] if isinstance(output, tuple | list) else output, torch.Tensor):
-            found[stage] = first.flatten().to("cpu", copy=True)  # the next layer may work in place
+            see(stage, first.flatten())
 
     in_timm = hasattr(model, "pretrained_cfg")
     modules = dict((model if in_timm else model.base_model).named_modules())
@@ -64,7 +72,15 @@ def run(model: Any, places: Sequence[Probe], pixels: torch.Tensor, quirk: Quirk 
         for place in places:
             pattern = re.escape(place.timm) if in_timm else place.transformers
             for name in filter(re.compile(pattern).fullmatch, modules):
-                stack.enter_context(modules[name].register_forward_hook(partial(keep, place.name)))
+                stack.enter_context(modules[name].register_forward_hook(partial(hook, place.name)))
         with _Like(model, pixels, quirk if in_timm else None):
-            output = loading.output(model(pixels))
-    return found | {OUTPUT: output.cpu()}
+            output = loading.output(model(pixels)).flatten()
+    see(OUTPUT, output)
+    return output.cpu()
+
+
+def features(model: Any, places: Sequence[Probe], pixels: torch.Tensor, quirk: Quirk | None = None) -> Features:
+    found: Features = {}
+    # Copies, since the next layer may work in place.
+    run(model, pixels, places, lambda stage, seen: found.update({stage: seen.to("cpu", copy=True)}), quirk)
+    return found

@@ -44,6 +44,7 @@ _GATE = click.option(
     "--expect-top1", type=float, metavar="PERCENT", help="Fail significantly below this on ImageNet-val."
 )
 _CONFIG = click.option("--config", metavar="FILE", help="Recipe. A flag beats the recipe, which beats the defaults.")
+_METRIC = click.option("--metric", metavar="NAME", help="What best goes by.  [default: top1, bbox_mAP or mIoU]")
 _JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line on stdout.")
 
 
@@ -56,6 +57,12 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 @click.option("--out", metavar="DIR", help="Each finished repo is DIR/<name>/.  [default: releases]")
 @_with(*_PUBLISHING)
 @click.option("--license", metavar="ID", help="The release's licence.  [default: the source's]")
+@click.option("--arch", metavar="NAME", help="The timm architecture of a checkpoint.  [default: the run's]")
+@click.option("--weights", metavar="raw|ema|best", help="Of a checkpoint or run.  [default: best if known, else raw]")
+@_METRIC
+@click.option("--labels", metavar="FILE|SET", help="The classes' names, or a label set such as imagenet-1k.")
+@click.option("--in-chans", type=int, metavar="N", help="Adapt the first convolution and the processor.")
+@click.option("--num-classes", type=int, metavar="N", help="Drop a background class, or make an untrained head.")
 @click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster; local starts one.")
 @click.option("--format", metavar="auto|transformers|timm", help="auto is transformers where that is exact.")
 @click.option("--until", metavar="STAGE", help="Stop after fetch, configure, convert, verify, evaluate or card.")
@@ -64,8 +71,8 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Fetch, configure, convert, verify, evaluate, document and publish each SOURCE.
 
-    SOURCE is a timm name or a recipe .yaml, a glob of either, or a Hub repo or folder in Transformers' or timm's
-    format. With no token and no --repo, nothing is pushed.
+    SOURCE is a timm name or a recipe .yaml, a glob of either, a Hub repo or folder in Transformers' or timm's
+    format, a checkpoint, or a training run's folder. With no token and no --repo, nothing is pushed.
     """
     from pipeline import api
 
@@ -138,6 +145,61 @@ def push(folder: str, as_json: bool, **options: Any) -> None:
         yield catalogue.outcome(folder, lambda: api.push(folder, **options))
 
     _report(outcome(), as_json)
+
+
+@main.command()
+@click.argument("path")
+@_JSON
+def inspect(path: str, as_json: bool) -> None:
+    """Show what a training log, a checkpoint or a run's folder holds."""
+    from pydantic_core import to_json
+
+    from pipeline.cli import training
+
+    with _failing(path, as_json):
+        found = pipeline.inspect(path)
+    fields = {"ok": True} | {key: value for key, value in found if key not in ("log", "checkpoint")}
+    click.echo(to_json(fields | dict(found.log or found.checkpoint or {})) if as_json else training.inspection(found))
+
+
+@main.command()
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+@click.option("--out", metavar="FILE", required=True, help="A .png, .svg or .csv.")
+@click.option("--metric", metavar="NAME", multiple=True, help="A panel each.  [default: the leading one, and loss]")
+@click.option("--xlim", type=(float, float), metavar="FROM TO", help="The steps to show.")
+@click.option("--ylim", type=(float, float), metavar="FROM TO", help="The range of the first metric.")
+@click.option("--loss-scale", metavar="linear|log|X", default="linear", help="The loss's axis, or a factor for it.")
+@click.option("--fit", type=(float, float), metavar="FROM TO", help="Fit a straight line to the first metric there.")
+@click.option("--extend-to", type=float, metavar="STEP", help="Extend that line.")
+@_JSON
+def curves(logs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> None:
+    """Draw the curves of each LOG or run's folder on one plot, or write their points as CSV."""
+    from pipeline.cli import training
+
+    with _failing(out, as_json):
+        fits = pipeline.curves(logs, out, **options)
+    click.echo(
+        json.dumps({"ok": True, "out": out, "fits": list(map(dict, fits))}) if as_json else training.curves(out, fits)
+    )
+
+
+@main.command()
+@click.argument("source", metavar="RUN")
+@click.option("--out", metavar="DIR", required=True, help="Where the copies go.")
+@click.option("--weights", type=click.Choice(["raw", "ema"], case_sensitive=False), help="Keep only these.")
+@_METRIC
+@click.option("--whole", is_flag=True, help="Keep the optimizer and all else, for resuming.")
+@click.option("--logs-only", is_flag=True, help="Copy only the config and the log.")
+@click.option("--update", is_flag=True, help="Replace files in DIR that differ.")
+@click.option("--dry-run", is_flag=True, help="Say what would be written.")
+@_JSON
+def collect(source: str, out: str, as_json: bool, **options: Any) -> None:
+    """Copy the config, the log, and the best raw, best EMA and last weights of RUN, a folder or a checkpoint."""
+    from pipeline.cli import training
+
+    with _failing(source, as_json):
+        done = pipeline.collect(source, out, **options)
+    click.echo(done.model_dump_json() if as_json else training.collected(done))
 
 
 @main.command()

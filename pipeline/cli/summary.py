@@ -14,13 +14,13 @@ COLUMNS = ("Model", "Status", "Top-1", "Result")
 def render(result: Outcome) -> str:
     lines = []
     if isinstance(result, Result):
-        lines = _table(result.source, result.revision, _release_rows(result))
+        lines = table(result.source, result.revision, _release_rows(result))
         if result.ok and result.folder and not result.publish:
             lines += ["", *_how_to_push(result)]
     elif isinstance(result, Evaluation):
-        lines = _table(result.model, result.revision, _score_rows(result, result.gate, smoke_test=False))
+        lines = table(result.model, result.revision, _score_rows(result, result.gate, smoke_test=False))
     elif isinstance(result, Audit):
-        lines = _table(f"{result.model} against {result.source}", None, _audit_rows(result))
+        lines = table(f"{result.model} against {result.source}", None, _audit_rows(result))
     if result.error:
         lines += ["", f"Error: {result.error.cause}", result.error.remedy]
     return "\n".join(lines)
@@ -61,7 +61,7 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
 
 
-def _table(name: str, revision: str | None, rows: Rows) -> list[str]:
+def table(name: str, revision: str | None, rows: Rows) -> list[str]:
     lines = [f"  {key:<10} {text}" for key, text in rows]
     return ["", name + (f" at commit {revision[:12]}" if revision else ""), *lines] if lines else []
 
@@ -101,6 +101,11 @@ def _audit_rows(result: Audit) -> Rows:
 def _release_rows(result: Result) -> Rows:
     if result.format_reason:
         yield "format", f"{result.format}: {result.format_reason}"
+    if run := result.training:
+        step = f" of {run.unit} {run.step}" if run.step is not None else ""
+        score = f"; the log gives them {run.metric} {run.score:.6g}" if run.score is not None else ""
+        yield "source", f"the {run.weights} weights{step} in {run.checkpoint}{score}"
+    yield from (("note", note) for note in result.notes)
     for check in result.verify.checks if result.verify else ():
         yield check.name, f"{'ok' if check.ok else 'FAILED'}: {check.detail}"
     if result.evaluate:

@@ -10,7 +10,7 @@ from pipeline.evaluation.scoring import Scored
 from pipeline.models import labels
 from pipeline.photos import subset
 from pipeline.photos.subset import Photo
-from pipeline.records import Sample, Score
+from pipeline.records import Sample, Score, as_text
 
 
 def write_predictions(path: Path, photos: Sequence[Photo], scored: Scored) -> None:
@@ -23,13 +23,8 @@ def write_predictions(path: Path, photos: Sequence[Photo], scored: Scored) -> No
                 for output in (scored.match.outputs[photo.label], *answer["top"][:5])
             )
             precision = "fp32" if answer["exact"] else scored.precision
-            name, key = _as_text(photo.id), _as_text(scored.match.keys[photo.label])
+            name, key = as_text(photo.id), as_text(scored.match.keys[photo.label])
             table.writerow([name, sha256, key, label, *best, f"{answer['probability']:.4f}", precision])
-
-
-def _as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
 
 def score(work: Path, sample: Sample, photos: Sequence[Photo], scored: Scored) -> Score:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from huggingface_hub import HfApi, constants, get_session, hf_hub_url
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError, RevisionResolutionError
@@ -85,16 +86,24 @@ def optional(repo: str, commit: str, name: str, kind: str = "model") -> Path | N
 
 def url(address: str, folder: Path) -> File:
     """A file from outside the Hub, so no token goes with the request."""
-    path = folder / Path(address).name
+    path, name = folder / (Path(urlsplit(address).path).name or "weights"), shown(address)
 
     def fetch() -> None:
         with get_session().stream("GET", address, follow_redirects=True) as response, path.open("wb") as file:
             if response.status_code != 200:
-                raise ServiceError(f"Cannot download {address}: HTTP {response.status_code}.", "Check the network.")
+                raise ServiceError(f"Cannot download {name}: HTTP {response.status_code}.", "Check the network.")
             file.writelines(response.iter_bytes())
 
-    client.call(f"download {address}", fetch)
+    client.call(f"download {name}", fetch)
     return File.at(path)
+
+
+def shown(address: str) -> str:
+    """A URL without its login and query, which may be secrets. Anything else stays as it is."""
+    if not re.match(r"(?i)https?://", address):
+        return address
+    parts = urlsplit(address)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
 def dataset_files(repo: str, commit: str, names: Sequence[str]) -> dict[str, Path]:

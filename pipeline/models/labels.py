@@ -34,6 +34,10 @@ def names_of(labels: Labels) -> list[str]:
     return display_names(labels.label_set) if labels.label_set else distinct(labels.names, range(len(labels.names)))
 
 
+def placeholders(count: int) -> list[str]:
+    return [f"LABEL_{index}" for index in range(count)]
+
+
 def are_placeholders(names: Iterable[str]) -> bool:
     return all(re.fullmatch(r"LABEL_\d+", name) for name in names)
 
@@ -68,6 +72,18 @@ def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
     ):
         return Labels(outputs=outputs, label_set=label_set)
     return Labels(outputs=outputs, names=tuple(names))
+
+
+def from_option(given: str | Sequence[str], outputs: int) -> Labels:
+    """`given` is a label set or names."""
+    names = list(classes(given)) if isinstance(given, str) else given
+    if len(names) != outputs:
+        title = f" If its first line, {names[0]!r:.60}, is a title, remove it." * (0 < len(names) - outputs < 4)
+        raise InputError(
+            f"The model has {outputs:,} outputs, and --labels has {len(names):,} classes.",
+            f"Give a name for each output, or change the head with --num-classes.{title}",
+        )
+    return identify(outputs, names, by_size=False)
 
 
 def same_class(a: str, b: str) -> bool:

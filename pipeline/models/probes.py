@@ -17,6 +17,13 @@ def image(width: int, height: int) -> Image.Image:
     return Image.blend(coarse.resize((width, height), Image.Resampling.BICUBIC), noise, 0.25)
 
 
+def with_channels(image: Image.Image, channels: int) -> Image.Image | torch.Tensor:
+    """An RGB image as a model's input. No photo has any other number than 1 or 3, so there the colours repeat."""
+    if channels in (1, 3):
+        return image if channels == 3 else image.convert("L")
+    return torch.from_numpy(np.asarray(image)[..., [n % 3 for n in range(channels)]]).permute(2, 0, 1) / 255
+
+
 def batch(transform: Callable[[Image.Image], torch.Tensor]) -> torch.Tensor:
     """A landscape and a portrait, as a model's input."""
     return torch.stack([transform(image(*size)) for size in ((500, 375), (333, 500))])

@@ -25,8 +25,9 @@ def at_resolution(pretrained_cfg: Mapping[str, Any], resolution: str) -> dict[st
 
 
 def preprocessing(cfg: Mapping[str, Any]) -> Preprocessing:
-    _, height, width = cfg["input_size"]
+    channels, height, width = cfg["input_size"]
     return Preprocessing(
+        channels=channels,
         mode=cfg["crop_mode"],
         resize=(math.floor(height / cfg["crop_pct"]), math.floor(width / cfg["crop_pct"])),
         crop=(height, width),
@@ -38,6 +39,7 @@ def preprocessing(cfg: Mapping[str, Any]) -> Preprocessing:
 
 def portable(cfg: Mapping[str, Any]) -> dict[str, Any]:
     """A `preprocessor_config.json` that needs no timm. Every field is written, since defaults differ by version."""
+    require(cfg["input_size"][0] in (1, 3), f"no portable processor takes {cfg['input_size'][0]} channels")
     require(cfg["crop_mode"] != "border" and cfg["crop_pct"] <= 1, "it pads photos, as no portable processor does")
     if not (found := steps.read(cfg)):
         raise NotRepresentableError("no portable processor resizes to its input's shape")
@@ -46,7 +48,7 @@ def portable(cfg: Mapping[str, Any]) -> dict[str, Any]:
         # Bit's resizes in both ways at any size and takes grayscale, in Transformers 4 and 5. ViT's and ConvNeXt's
         # each fail one of these, and all round the crop's origin alike.
         "image_processor_type": "BitImageProcessor",
-        "do_convert_rgb": True,
+        "do_convert_rgb": len(found.mean) == 3,
         "do_resize": True,
         "size": {"shortest_edge": resize} if isinstance(resize, int) else {"height": resize[0], "width": resize[1]},
         "resample": resample,
@@ -71,7 +73,7 @@ def for_timm(settings: Mapping[str, Any]) -> dict[str, Any]:
     fitting = [ratio for ratio in ratios if tuple(math.floor(side / ratio) for side in crop) == resized]
     require(fitting, "its processor crops the two sides by different shares, and timm has one `crop_pct`")
     return {
-        "input_size": [3, *crop],
+        "input_size": [len(found.mean), *crop],
         "interpolation": Resampling(geometry.resample).name.lower(),
         "crop_pct": fitting[0],
         "crop_mode": "center" if isinstance(geometry.resize, int) else "squash",

@@ -102,5 +102,5 @@ def _pair(size: Any) -> tuple[int, int]:
 
 
 def _steps(geometry: Geometry, mean: Any, std: Any) -> Steps:
-    red, green, blue = zip(map(float, mean), map(float, std), strict=True)
-    return Steps(geometry, *zip(red, green, blue, strict=True))
+    means, stds = zip(*zip(map(float, mean), map(float, std), strict=True), strict=True)
+    return Steps(geometry, means, stds)

@@ -5,7 +5,7 @@ from pathlib import Path
 from pipeline import housekeeping
 from pipeline.errors import reporting_file_errors
 from pipeline.hub import client, destination
-from pipeline.publishing import access, publisher
+from pipeline.publishing import access, publisher, rules
 from pipeline.recipe import Publish
 from pipeline.records import Result
 from pipeline.release import stored
@@ -18,6 +18,7 @@ def run(folder: Path, settings: Publish) -> Result:
         source = release.document["source"]
         if not settings.dry_run:
             release.require_claim()
+            rules.require_labels(source.get("notes", ()))
             access.require_token(settings)
         if settings.repo or client.may_write():
             target = access.locate(settings, source["name"], account)
@@ -30,6 +31,8 @@ def run(folder: Path, settings: Publish) -> Result:
         source=source["name"],
         revision=source["revision"],
         format=release.document["format"],
+        training=source.get("training"),
+        notes=source.get("notes", ()),
         folder=folder,
         verify=release.verified,
         evaluate=release.score,

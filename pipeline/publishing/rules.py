@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pipeline.errors import CheckError
 from pipeline.hub.destination import Head
 from pipeline.recipe import Card
-from pipeline.records import WEIGHTS, Audience, Destination, License, listed_hashes
+from pipeline.records import PLACEHOLDERS, WEIGHTS, Audience, Destination, License, listed_hashes
 
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".keras", ".msgpack")
 
@@ -39,6 +39,14 @@ def require_licence(license: License, seen_by: Audience) -> None:
         raise CheckError(
             "The source is gated, and an open repo would hand it out without its terms.",
             "Release to a private repo, or turn on gated access in the destination's settings first.",
+        )
+
+
+def require_labels(notes: Sequence[str]) -> None:
+    if PLACEHOLDERS in notes:
+        raise CheckError(
+            "The release's classes have no names, only placeholders such as LABEL_0.",
+            "Give `run` their names as --labels FILE, or --labels none to publish it without.",
         )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, WithJsonSchema, model_validator
 
@@ -23,6 +23,10 @@ def _matching(pattern: str, meaning: str, *examples: str) -> tuple[AfterValidato
 
     shape = {"type": "string", "pattern": f"^({pattern})$", "examples": list(examples)}
     return AfterValidator(check), WithJsonSchema(shape)
+
+
+def _between(low: int, high: int) -> WithJsonSchema:
+    return WithJsonSchema({"type": "integer", "minimum": low, "maximum": high})
 
 
 def _unquoted(value: object) -> object:
@@ -76,11 +80,28 @@ Whole = Annotated[StrictInt, BeforeValidator(_unquoted)]  # strict, or `true` wo
 
 class Fetch(Record):
     revision: Text | None
+    weights: Annotated[Literal["raw", "ema", "best"], BeforeValidator(_lower)] | None
+    metric: Text | None
 
 
 class Configure(Record):
     format: Annotated[Literal["auto", "transformers", "timm"], BeforeValidator(_lower)]
     resolution: Annotated[Resolution, BeforeValidator(_lower)]
+    arch: Text | None
+    labels: Text | None
+    in_chans: Annotated[Whole, Field(ge=1, le=1024), _between(1, 1024)] | None
+    num_classes: Annotated[Whole, Field(ge=1, le=1_000_000), _between(1, 1_000_000)] | None
+    input_size: Annotated[Whole, Field(ge=8, le=4096), _between(8, 4096)] | None
+    crop_pct: Annotated[float, Field(ge=0.25, le=2)] | None
+    crop_mode: Annotated[Literal["center", "squash", "border"], BeforeValidator(_lower)] | None
+    interpolation: Annotated[Literal["bicubic", "bilinear", "nearest", "lanczos"], BeforeValidator(_lower)] | None
+    mean: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)] | None
+    std: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)] | None
+
+    def preprocessing(self) -> dict[str, Any]:
+        """What the recipe sets of a `pretrained_cfg`, with `input_size` as (height, width)."""
+        given = self.model_dump(include={"crop_pct", "crop_mode", "interpolation", "mean", "std"}, exclude_none=True)
+        return given | ({"input_size": [self.input_size] * 2} if self.input_size else {})
 
 
 class Evaluate(Record):

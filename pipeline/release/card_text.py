@@ -54,7 +54,7 @@ def outline(content: bytes) -> Outline:
 def for_repo(content: bytes, repo: str) -> bytes:
     """Edits the text, since the templates of a later hubship would render another card than the one that was built."""
     text = content.decode().replace(f"{LOCAL_HINT}\n\n", "")
-    if loads := re.search(r'\bmodel=("[^"\n]+")', "".join(_SNIPPET.findall(text))):
+    if loads := re.search(r'(?:\bmodel=|from_pretrained\()("[^"\n]+")', "".join(_SNIPPET.findall(text))):
         folder, for_timm = loads[1], f'"local-dir:{loads[1][1:]}'
         text = _SNIPPET.sub(
             lambda code: code[0].replace(folder, f'"{repo}"').replace(for_timm, f'"hf-hub:{repo}"'), text

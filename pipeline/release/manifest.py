@@ -1,8 +1,9 @@
-"""`release.json`. Users store it, so a change to its shape needs a new format version."""
+"""`release.json`. Users store it, so a key may be added, and any other change needs a new format version."""
 
 import hashlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from pipeline.recipe import Recipe
@@ -56,6 +57,7 @@ def render(
     # Where a release is put is no part of it, and would name a local path or a user.
     settings = recipe.model_dump(mode="json", exclude={"out", "publish"})
     settings["source"] = source.id
+    settings["configure"]["labels"] = recipe.configure.labels and Path(recipe.configure.labels).name
     settings["fetch"]["revision"] = source.revision
     settings["evaluate"] |= {
         "dataset": sample.dataset.option if sample else "auto",
@@ -68,7 +70,13 @@ def render(
             "name": source.name,
             "repo": source.repo or source.url,
             "revision": source.revision,
-            "files": {name: _entry(file) for name, file in fetched.model.files.items()},
+            "files": (
+                {training.checkpoint: {"sha256": training.sha256, "size": training.size}}
+                if (training := source.training)
+                else {name: _entry(file) for name, file in fetched.model.files.items()}
+            ),
+            "training": training and training.model_dump(),
+            "notes": source.notes,
         },
         "license": license.model_dump(mode="json"),
         "files": {name: _entry(content) for name, content in files.items()},

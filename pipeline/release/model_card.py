@@ -1,12 +1,13 @@
 """The model card: metadata from `ModelCardData`, text from the family's template."""
 
 import shlex
+from pathlib import Path
 
 from huggingface_hub import EvalResult, ModelCardData
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from pipeline import resources
-from pipeline.recipe import Evaluate
+from pipeline.recipe import Recipe
 from pipeline.records import Configured, Gate, License, Sample, Score, Source, Verified
 from pipeline.release import card_text
 
@@ -21,7 +22,7 @@ def render(
     score: Score | None,
     smoke_test: bool,
     gate: Gate | None,
-    settings: Evaluate,
+    recipe: Recipe,
     repo: str | None,
 ) -> bytes:
     results = _results(score) if score and not smoke_test else None
@@ -33,7 +34,11 @@ def render(
         pipeline_tag="image-classification" if source.labels.are_known else "image-feature-extraction",
         base_model=source.repo,
         datasets=["ILSVRC/imagenet-1k"] if source.labels.label_set == "imagenet-1k" else None,
-        tags=["vision", *([source.family] if source.format == "transformers" else ["timm", "transformers"]), "hubship"],
+        tags=[
+            "vision",
+            *([source.family or model.title] if source.format == "transformers" else ["timm", "transformers"]),
+            "hubship",
+        ],
         metrics=["accuracy"] if results else None,
         model_name=source.name if results else None,
         eval_results=results,
@@ -58,7 +63,7 @@ def render(
         smoke_test=smoke_test,
         gate=gate,
         local_hint=card_text.LOCAL_HINT,
-        command=_command(source, sample, settings, license),
+        command=_command(source, sample, recipe, license),
     )
     card = card_text.join(metadata.to_yaml(), text.rstrip("\n").split("\n"))
     return card_text.for_repo(card, repo) if repo else card
@@ -87,8 +92,9 @@ def _results(score: Score) -> list[EvalResult]:
     ]
 
 
-def _command(source: Source, sample: Sample | None, settings: Evaluate, license: License) -> str:
+def _command(source: Source, sample: Sample | None, recipe: Recipe, license: License) -> str:
     """The command that builds this release again."""
+    settings, shaping = recipe.evaluate, recipe.configure
     options = ["--skip", "evaluate"] if source.labels.are_known else []
     if sample:
         split = ["--split", sample.dataset.split] if sample.dataset.split else []
@@ -98,6 +104,18 @@ def _command(source: Source, sample: Sample | None, settings: Evaluate, license:
     options += ["--license", license.id] if license.id and license.id != license.source_states else []
     options += ["--format", "timm"] if source.format == "timm" else []
     options += ["--resolution", "test"] if source.resolution == "test" else []
+    own = {
+        "--weights": source.training and source.training.weights,
+        "--arch": shaping.arch,
+        "--labels": shaping.labels and Path(shaping.labels).name,
+        "--in-chans": shaping.in_chans,
+        "--num-classes": shaping.num_classes,
+        "--config": shaping.preprocessing() and "recipe.yaml",
+    }
+    options += [word for option, value in own.items() if value for word in (option, str(value))]
+    name = source.id
+    if source.training:
+        name = source.url or "/".join(filter(None, [source.repo and f"hf://{source.repo}", source.training.checkpoint]))
     pinned = ["--revision", source.revision] if source.revision else []
-    lines = (["python", "-m", "pipeline", "run", source.id, "--dry-run"], pinned, options)
+    lines = (["python", "-m", "pipeline", "run", name, "--dry-run"], pinned, options)
     return " \\\n    ".join(map(shlex.join, filter(None, lines)))

@@ -43,7 +43,7 @@ def load(model: Model) -> Classifier:
             label_set = loading.labels_of(model).label_set
 
     outputs = logits.shape[-1]
-    names = labels.display_names(label_set) if label_set else names or [f"LABEL_{n}" for n in range(outputs)]
+    names = labels.display_names(label_set) if label_set else names or labels.placeholders(outputs)
     if len(names) != outputs:
         raise InputError(
             f"The model has {outputs:,} outputs, and {label_set or 'its config'} has {len(names):,} classes.",

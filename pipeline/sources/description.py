@@ -1,15 +1,20 @@
 """What a source is, and the format that it gets. `list` and `run` both ask here, and neither needs the weights."""
 
+import re
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from pipeline import families
 from pipeline.errors import InputError
 from pipeline.families.structure import NotRepresentableError, require
-from pipeline.models import pretrained, processor
+from pipeline.models import labels, pretrained, processor
 from pipeline.recipe import Configure
-from pipeline.records import Blueprint, Choice, Labels, Model, Origin, Source
-from pipeline.sources import loading, timm_model, twin
+from pipeline.records import PLACEHOLDERS, Blueprint, Choice, Format, Labels, Model, Origin, Source
+from pipeline.sources import label_file, loading, timm_model, twin
+
+# A local path, and what would send a consumer to code elsewhere.
+_NOT_KEPT = re.compile(r"_.*|auto_map|custom_pipelines|attn_implementation|torch_dtype|transformers_version")
 
 
 def of_tag(name: str, settings: Configure) -> Choice:
@@ -18,38 +23,51 @@ def of_tag(name: str, settings: Configure) -> Choice:
     return _choose(name, loading.blueprint(model), loading.labels_of(model), settings.format)
 
 
-def describe(origin: Origin, model: Model, settings: Configure) -> Source:
-    """`model` need hold only the JSON files."""
+def describe(origin: Origin, model: Model, settings: Configure, given: str | Sequence[str] | None) -> Source:
+    """`model` need hold only the JSON files. `given` is what `--labels` stands for."""
     model = model.model_copy(update={"resolution": settings.resolution})
     with loading.explained(f"{origin.id} cannot be read as a model", "Give one in Transformers' or timm's format."):
         loading.require_plain(model)
-        labels, in_timm = loading.labels_of(model), loading.is_timm(model)
-        blueprint, family = (loading.blueprint(model), None) if in_timm else _twin(origin.id, model, labels)
-        choice = (
-            of_tag(origin.id, settings) if origin.is_tag else _choose(origin.id, blueprint, labels, settings.format)
-        )
+        head, in_timm = _labels(origin, model, given), loading.is_timm(model)
+        if not in_timm:
+            blueprint, choice = _from_transformers(origin.id, model, head, settings.format)
+        elif model.timm_name and not given:  # as `list` says, whatever names its repo turns out to carry
+            blueprint, choice = loading.blueprint(model), of_tag(origin.id, settings)
+        else:
+            choice = _choose(origin.id, blueprint := loading.blueprint(model), head, settings.format)
+    if head.placeholders and given != label_file.NONE:
+        origin = origin.model_copy(update={"notes": (*origin.notes, PLACEHOLDERS)})
+    library: Format = "timm" if in_timm else "transformers"
     return Source(
         **dict(origin),
-        format=choice.format,
-        reason=choice.reason,
-        family=choice.family or family,
-        library="timm" if in_timm else "transformers",
+        **dict(choice),
+        library=library,
         resolution=settings.resolution,
         blueprint=blueprint,
-        labels=labels,
+        labels=head,
     )
 
 
-def _choose(name: str, blueprint: Blueprint, labels: Labels, asked: str) -> Choice:
+def _labels(origin: Origin, model: Model, given: str | Sequence[str] | None) -> Labels:
+    found = loading.labels_of(model)
+    if given and given != label_file.NONE:
+        found = labels.from_option(given, found.outputs).model_copy(update={"independent": found.independent})
+    # Own weights are a classifier even without names, where someone else's may be a projection.
+    if found.outputs and (given == label_file.NONE or (not found.are_known and (origin.training or origin.untrained))):
+        return Labels(outputs=found.outputs, names=tuple(labels.placeholders(found.outputs)), placeholders=True)
+    return found
+
+
+def _choose(name: str, blueprint: Blueprint, head: Labels, asked: str) -> Choice:
     if asked == "timm":
         return Choice(format="timm", reason="that format was asked for")
     # Only these decide the structure, so most tags share their answer with others.
     cfg = {key: blueprint.pretrained_cfg.get(key) for key in ("input_size", "fixed_input_size", "first_conv")}
-    shape = blueprint.model_copy(update={"pretrained_cfg": cfg | {"num_classes": min(labels.outputs, 1)}})
+    shape = blueprint.model_copy(update={"pretrained_cfg": cfg | {"num_classes": min(head.outputs, 1)}})
     choice = _by_structure(shape.model_dump_json())
     try:
         require(choice.family, choice.reason)
-        require(labels.are_known or not labels.outputs, f"its {labels.outputs:,} outputs are no known classes")
+        require(head.are_known or not head.outputs, f"its {head.outputs:,} outputs are no known classes")
         processor.portable(blueprint.pretrained_cfg)
     except NotRepresentableError as error:
         if asked == "transformers":
@@ -74,20 +92,25 @@ def _by_structure(shape: str) -> Choice:
     return Choice(format="transformers", reason=reason, family=family.name)
 
 
-def _twin(name: str, model: Model, labels: Labels) -> tuple[Blueprint, str]:
+def _from_transformers(name: str, model: Model, head: Labels, asked: str) -> tuple[Blueprint, Choice]:
     config = pretrained.config(model.folder)
-    if not (family := families.known().get(config.model_type)):
-        raise InputError(
-            f"{name} is a {config.model_type} model, for which hubship has no key rules.",
-            f"The families are: {', '.join(families.known())}.",
-        )
+    saved, data = (config.architectures or [None])[0], None
     try:
-        saved, ours = (config.architectures or [None])[0], family.classifier if labels.outputs else family.backbone
+        data = processor.for_timm(loading.preprocessing_settings(model)) | {"num_classes": head.outputs}
+        if not (family := families.known().get(config.model_type)):
+            raise NotRepresentableError(f"hubship has key rules only for {', '.join(families.known())}")
+        ours = family.classifier if head.outputs else family.backbone
         require(ours and saved in (ours, None), f"it is a {saved}, which has no counterpart there")
-        data = processor.for_timm(loading.preprocessing_settings(model)) | {"num_classes": labels.outputs}
-        return twin.find(family, config.to_dict(), data), family.name
+        blueprint = twin.find(family, config.to_dict(), data)
     except NotRepresentableError as error:
-        raise InputError(
-            f"timm cannot express {name} exactly: {error}.",
-            "hubship converts only what it can prove equal. `evaluate` and `verify` take the model as it is.",
-        ) from error
+        if asked == "timm" or not data:
+            raise InputError(
+                f"timm cannot express {name} exactly: {error}.",
+                "hubship converts only what it can prove equal. `evaluate` and `verify` take the model as it is.",
+            ) from error
+        own = {key: value for key, value in loading.config(model).items() if not _NOT_KEPT.fullmatch(key)}
+        blueprint = Blueprint(
+            architecture=config.model_type, model_args=own | {"dtype": "float32"}, pretrained_cfg=data
+        )
+        return blueprint, Choice(format="transformers", reason="it is in that format already")
+    return blueprint, _choose(name, blueprint, head, asked).model_copy(update={"family": family.name})

@@ -5,12 +5,10 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
 
+from pipeline import recipe
 from pipeline.errors import InputError
-from pipeline.recipe import Configure
 from pipeline.records import Listed, Record
 from pipeline.workdir import Cache, versions
-
-_DEFAULTS = Configure(format="auto", resolution="train")
 
 
 class _Names(Record):
@@ -49,11 +47,12 @@ def _all_tags(work: Path) -> _Names:
 def _decide(names: Iterable[str]) -> _Listing:
     from pipeline.sources import description
 
+    defaults = recipe.load([], {}).configure
     # Each model is thousands of short-lived objects, over which the collector would spend a sixth of the time.
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000)
     try:
-        choices = {name: description.of_tag(name, _DEFAULTS) for name in names}
+        choices = {name: description.of_tag(name, defaults) for name in names}
     finally:
         gc.set_threshold(*thresholds)
     return _Listing(tags=[Listed(name=name, format=one.format, reason=one.reason) for name, one in choices.items()])

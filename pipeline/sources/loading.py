@@ -15,7 +15,7 @@ from timm.models._hub import load_model_config_from_path
 from pipeline import families
 from pipeline.errors import HubshipError, InputError
 from pipeline.families import rules
-from pipeline.models import devices, labels, pretrained, processor
+from pipeline.models import devices, labels, pretrained, probes, processor
 from pipeline.records import CONFIG, Blueprint, Labels, Model, Source
 from pipeline.sources import timm_model
 
@@ -94,13 +94,23 @@ def preprocessing_settings(model: Model) -> dict[str, Any]:
 
 def transform(model: Model) -> Transform:
     if not is_timm(model):
-        return processed_by(pretrained.processor(model.folder))
-    made: Transform = create_transform(**resolve_data_config(pretrained_cfg=blueprint(model).pretrained_cfg))
-    return made
+        return processed_by(pretrained.processor(model.folder), channels(model))
+    made, count = timm_transform(model), channels(model)
+    return lambda image: made(probes.with_channels(image, count))
 
 
-def processed_by(image_processor: Any) -> Transform:
-    return lambda image: image_processor(image, return_tensors="pt").pixel_values[0]
+def timm_transform(model: Model) -> Any:
+    return create_transform(**resolve_data_config(pretrained_cfg=blueprint(model).pretrained_cfg))
+
+
+def processed_by(image_processor: Any, channels: int) -> Transform:
+    return lambda image: image_processor(probes.with_channels(image, channels), return_tensors="pt").pixel_values[0]
+
+
+def channels(model: Model) -> int:
+    return int(
+        blueprint(model).pretrained_cfg["input_size"][0] if is_timm(model) else config(model).get("num_channels", 3)
+    )
 
 
 def module(model: Model) -> Any:

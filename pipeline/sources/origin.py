@@ -44,6 +44,11 @@ def pin(origin: Origin, revision: str | None) -> Origin:
     except UnknownRepoError:
         if origin.is_tag:
             raise
+        if origin.checkpoint:
+            missing = (
+                f"The checkpoint {origin.repo}/{origin.checkpoint} is no file here, and its repo is not on the Hub."
+            )
+            raise InputError(missing, "Check the path, and set HF_TOKEN for a private repo.") from None
         remedy = "Nor does the Hub show a model of that name. Check it, and set HF_TOKEN for a private one."
         raise InputError(f"The model {origin.id} is not a folder.", remedy) from None
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from pipeline.recipe import Recipe
 from pipeline.records import (
     CARD,
+    CURVES,
     MANIFEST,
     PLOT,
     PREDICTIONS,
@@ -45,6 +46,8 @@ def run(
     score = evaluate.score if evaluate else None
     smoke_test = bool(score and recipe.evaluate.is_smoke_test(score.images))
     files: dict[str, File | bytes] = dict(convert.files)
+    if source.curves:
+        files[CURVES] = source.curves
     if evaluate:
         files[PREDICTIONS] = evaluate.predictions
         files[PLOT] = cache.step("plot", [score, smoke_test], File, partial(_plot, evaluate.score, smoke_test))
@@ -57,7 +60,7 @@ def run(
         score=score,
         smoke_test=smoke_test,
         gate=gate,
-        settings=recipe.evaluate,
+        recipe=recipe,
         repo=output.repo,
     )
     files[MANIFEST] = manifest.render(

@@ -12,7 +12,8 @@ from pipeline.workdir import Cache
 
 def run(work: Path, cache: Cache, convert: Model, sample: Sample, device: str, precision: str) -> Evaluated:
     photos = selection.photos_of(sample)
-    with Feed(sample.dataset, photos, _guess(convert), cache) as feed:
+    guessed = _guess(convert)
+    with Feed(sample.dataset, photos, guessed if guessed and len(guessed.mean) == 3 else None, cache) as feed:
         # Imported only now, which takes seconds in which the feed is already decoding.
         from pipeline.evaluation import report, scoring
 

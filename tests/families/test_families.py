@@ -54,7 +54,7 @@ def test_a_release_gives_timms_answers_and_every_probe_point_exists(name, releas
     with torch.no_grad():
         output = loaded(pixels)
         places = families.of(model).probes(loaded.config.to_dict())
-        reached = [tracing.run(one, places, pixels).keys() for one in (model, loaded)]
+        reached = [tracing.features(one, places, pixels).keys() for one in (model, loaded)]
     got = output.logits if model.num_classes else output.pooler_output.flatten(1)
     torch.testing.assert_close(got, wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
     assert len(places) >= 4

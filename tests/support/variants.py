@@ -4,7 +4,7 @@ from pathlib import Path
 
 from timm.models._hub import save_for_hf
 
-from pipeline.recipe import Configure
+from pipeline import recipe
 from pipeline.records import Model
 from pipeline.sources import description, registry
 from tests.support import micro
@@ -51,4 +51,5 @@ def described(tag, format="auto", resolution="train"):
     """A tag as a source, without the Hub."""
     origin = registry.lookup(tag)
     model = Model(folder=Path(), files={}, timm_name=origin.id)
-    return description.describe(origin, model, Configure(format=format, resolution=resolution))
+    settings = recipe.load([], {"configure.format": format, "configure.resolution": resolution})
+    return description.describe(origin, model, settings.configure, None)

@@ -1,0 +1,82 @@
+"""A model with another number of input channels, another head, or other preprocessing."""
+
+import statistics
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from timm.models import adapt_input_conv
+
+from pipeline.models import labels
+from pipeline.recipe import Configure
+from pipeline.records import Blueprint, Model, Origin
+from pipeline.sources import description, loading, timm_folder, timm_model
+
+
+def run(work: Path, origin: Origin, model: Model, settings: Configure) -> Origin:
+    source = description.describe(origin, model, settings.model_copy(update={"format": "timm"}), None)
+    state = dict(loading.in_timm(source, model).state_dict())
+    blueprint, names = with_preprocessing(source.blueprint, settings.preprocessing()), labels.names_of(source.labels)
+    cfg, notes, untrained = source.blueprint.pretrained_cfg, list(origin.notes), False
+    before = cfg["input_size"][0]
+    if given := settings.preprocessing():
+        notes.append(f"The recipe sets the {', '.join(given)}.")
+
+    with loading.explained(f"{origin.id} cannot be adapted so", "Check --in-chans, --num-classes and the recipe."):
+        if (channels := settings.in_chans or before) != before:
+            for key in (f"{name}.weight" for name in layers(cfg, "first_conv")):
+                state[key] = adapt_input_conv(channels, state[key], base_chans=before)
+            blueprint = with_channels(blueprint, channels)
+            notes.append(f"The first convolution was adapted from {before} input channels to {channels}.")
+        if (classes := settings.num_classes or cfg["num_classes"]) != cfg["num_classes"]:
+            blueprint = blueprint.model_copy(
+                update={"pretrained_cfg": blueprint.pretrained_cfg | {"num_classes": classes}}
+            )
+            heads = tuple(f"{name}." for name in layers(cfg, "classifier"))
+            shapes = {
+                key: t.shape for key, t in timm_model.build(blueprint).state_dict().items() if key.startswith(heads)
+            }
+            untrained = (cfg["num_classes"], classes) != (1001, 1000)
+            state |= _new_head(shapes) if untrained else {key: state[key][1:] for key in shapes}
+            names = [] if untrained else names[1:]
+            notes.append(
+                f"The head of {classes:,} classes is new and untrained."
+                if untrained
+                else "The background class was dropped."
+            )
+        local = timm_folder.write(work, blueprint, names, state)
+    changed = channels != before or classes != cfg["num_classes"]
+    return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": changed, "untrained": untrained})
+
+
+def layers(cfg: Mapping[str, Any], role: str) -> list[str]:
+    """The names of the `first_conv` or the `classifier`, of which some models have two."""
+    names = cfg.get(role)
+    return list(names) if isinstance(names, list | tuple) else [str(names)]
+
+
+def with_preprocessing(blueprint: Blueprint, stated: Mapping[str, Any]) -> Blueprint:
+    cfg = blueprint.pretrained_cfg | dict(stated)
+    cfg["input_size"] = [blueprint.pretrained_cfg["input_size"][0], *cfg["input_size"][-2:]]
+    kept = {key: value for key, value in cfg.items() if not (stated and key.startswith(("test_", "pool_size")))}
+    return with_channels(blueprint.model_copy(update={"pretrained_cfg": kept}), cfg["input_size"][0], spread=False)
+
+
+def with_channels(blueprint: Blueprint, channels: int, *, spread: bool = True) -> Blueprint:
+    """One channel stands for all, so it gets their average. More repeat them, as the convolution's weights do."""
+    cfg = dict(blueprint.pretrained_cfg)
+    for key in ("mean", "std"):
+        values = list(cfg[key])
+        if spread or len(values) == 1:
+            cfg[key] = [round(statistics.fmean(values), 6)] if channels == 1 else (values * channels)[:channels]
+    for key in (key for key in ("input_size", "test_input_size", "min_input_size") if key in cfg):
+        cfg[key] = [channels, *cfg[key][1:]]
+    others = {key: value for key, value in blueprint.model_args.items() if key != "in_chans"}
+    model_args = others | ({"in_chans": channels} if channels != 3 else {})
+    return blueprint.model_copy(update={"pretrained_cfg": cfg, "model_args": model_args})
+
+
+def _new_head(shapes: Mapping[str, torch.Size]) -> dict[str, torch.Tensor]:
+    generator = torch.Generator().manual_seed(0)  # the same inputs give the same bytes
+    return {key: torch.randn(shape, generator=generator) * 0.02 * (len(shape) > 1) for key, shape in shapes.items()}

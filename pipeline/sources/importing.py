@@ -1,0 +1,135 @@
+"""From a checkpoint or a run to a model folder that holds exactly the chosen weights."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import timm
+
+from pipeline.errors import InputError
+from pipeline.recipe import Configure, Recipe
+from pipeline.records import CONFIG, CURVES, PROCESSOR, Blueprint, File, Model, Origin, Training
+from pipeline.sources import adapting, loading, recorded, timm_folder, timm_model
+from pipeline.training import checkpoint, curves, fitting
+from pipeline.training.checkpoint import Checkpoint, Tensors
+from pipeline.training.choice import Chooser, Pick
+from pipeline.training.run_folder import Run
+
+_SETTINGS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
+
+
+def run(work: Path, origin: Origin, path: Path, around: Run | None, recipe: Recipe) -> Origin:
+    """`path` is a checkpoint or a run's folder, and `around` the run that it belongs to."""
+    folder = around or Run(work)
+    if not (paths := folder.checkpoints if path.is_dir() else [path]):
+        raise InputError(f"{path} holds no checkpoint.", "Give a run's folder with .pth, .ckpt or .safetensors files.")
+    chooser = Chooser(folder, paths, recipe.fetch.metric, alone=not path.is_dir())
+    pick = chooser.pick(recipe.fetch.weights)
+    notes: list[str] = []
+    if (pick.path.parent / "trainer_state.json").is_file() and (pick.path.parent / CONFIG).is_file():
+        model = _from_trainer(work, pick.path, folder.folder)
+    else:
+        model, notes = _from_checkpoint(work, pick, folder.settings, recipe.configure)
+    log = chooser.log
+    # A file beside some other run's log has no step in it, and gets none of its curves.
+    if log and (path.is_dir() or pick.step is not None) and (any(log.series.values()) or any(log.loss.values())):
+        curves.write({origin.id: log}, work / CURVES, curves.View())
+    file = File.at(pick.path)
+    training = Training(
+        checkpoint=pick.path.relative_to(path).as_posix() if path.is_dir() else path.name,
+        sha256=file.sha256,
+        size=file.size,
+        weights=pick.weights,
+        unit=chooser.unit,
+        step=pick.step,
+        metric=chooser.metric if pick.score is not None else None,
+        score=pick.score,
+    )
+    plot = File.at(work / CURVES) if (work / CURVES).exists() else None
+    return origin.model_copy(
+        update={"local": model, "training": training, "curves": plot, "notes": (*pick.notes, *notes)}
+    )
+
+
+def _from_trainer(work: Path, weights: Path, run: Path) -> Model:
+    """Its checkpoints are Transformers models already, but the processor is often saved only at the end."""
+    if not (processors := [path for path in (weights.with_name(PROCESSOR), run / PROCESSOR) if path.is_file()]):
+        raise InputError(f"{run} has no {PROCESSOR}.", "Save the processor that it was trained with into it.")
+    copies = [Path(shutil.copy(path, work)) for path in (weights.with_name(CONFIG), processors[0], weights)]
+    return Model(folder=work, files={path.name: File.at(path) for path in copies})
+
+
+def _from_checkpoint(work: Path, pick: Pick, run_settings: dict[str, Any], given: Configure) -> tuple[Model, list[str]]:
+    saved = checkpoint.read(pick.path)
+    tensors, meta = saved.tensors(pick.weights), saved.field("meta") or {}
+    with loading.explained(f"The settings recorded with {saved.name} cannot be used", "Correct the run's config."):
+        record = recorded.read(run_settings | saved.settings, meta)
+        tag = _architecture(given.arch, record.architecture, saved, tensors)
+        base = loading.blueprint(Model(folder=Path(), files={}, timm_name=tag, resolution=given.resolution))
+        same = not given.arch or tag.partition(".")[0] == str(record.architecture).partition(".")[0]
+        stated = record.preprocessing | given.preprocessing()
+        try:
+            blueprint = _sized(
+                base.model_copy(update={"model_args": record.model_args if same else {}}), stated, tensors
+            )
+            state = fitting.strictly(tensors, timm_model.build(blueprint))
+        except fitting.MisfitError as error:
+            raise InputError(
+                f"{saved.name} does not fit {tag}: {error}.",
+                f"Check --arch, and `configure.input_size` in a recipe.{_suggestions(tensors)}",
+            ) from None
+    names = (meta.get("dataset_meta") or {}).get("classes") or meta.get("CLASSES") or []
+    names = list(map(str, names)) if len(names) == blueprint.pretrained_cfg["num_classes"] else []
+    assumed = [key for key in _SETTINGS if key not in stated]
+    notes = [f"The run does not record its {', '.join(assumed)}; these come from timm's {tag}."] * bool(assumed)
+    return timm_folder.write(work, blueprint, names, state), notes
+
+
+def _architecture(given: str | None, on_record: str | None, saved: Checkpoint, tensors: Tensors) -> str:
+    """With the tag whose preprocessing stands in for what the run does not record."""
+    name = (
+        (given or on_record or "").strip().lower().removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
+    )
+    with suppress(RuntimeError):  # an unknown tag
+        if name and timm.is_model(name) and (cfg := timm.get_pretrained_cfg(name)):
+            return f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name
+    cause = f"timm has no architecture {name!r}." if name else f"{saved.name} does not say which architecture it is."
+    raise InputError(
+        cause, f"Give --arch with a timm name.{_suggestions(tensors) or ' None of them fits its tensors.'}"
+    )
+
+
+def _sized(base: Blueprint, stated: dict[str, Any], tensors: Tensors) -> Blueprint:
+    """The head's size and the input's channels are the tensors' own."""
+    cfg = {
+        key: base.pretrained_cfg[key]
+        for key in (*_SETTINGS, "fixed_input_size", "first_conv", "classifier", "num_classes")
+        if key in base.pretrained_cfg
+    }
+    blueprint = adapting.with_preprocessing(base.model_copy(update={"pretrained_cfg": cfg}), stated)
+    skeleton = timm_model.build(blueprint)
+    found, own = fitting.renamed(tensors, skeleton), skeleton.state_dict()
+    first, head = (f"{adapting.layers(cfg, role)[0]}.weight" for role in ("first_conv", "classifier"))
+    channels = 3 * found[first].shape[1] // own[first].shape[1] if first in found and first in own else 3
+    blueprint = adapting.with_channels(blueprint, channels)
+    classes = len(found[head]) if head in found else 0
+    return blueprint.model_copy(update={"pretrained_cfg": blueprint.pretrained_cfg | {"num_classes": classes}})
+
+
+def _suggestions(tensors: Tensors) -> str:
+    fits = list(_fitting(tensors))
+    return f" Its keys and shapes fit: {', '.join(fits[:12])}." if fits else ""
+
+
+def _fitting(tensors: Tensors) -> Iterator[str]:
+    endings = {".".join(key.split(".")[start:]) for key in tensors for start in range(5)}
+    for name in timm.list_models():
+        cfg = timm.get_pretrained_cfg(name)
+        # The first layer's name rules out most, without building them.
+        if cfg and f"{adapting.layers(cfg.to_dict(), 'first_conv')[0]}.weight" in endings:
+            with suppress(Exception):  # whatever goes wrong, it does not fit
+                base = loading.blueprint(Model(folder=Path(), files={}, timm_name=name))
+                fitting.strictly(tensors, timm_model.build(_sized(base, {}, tensors)))
+                yield name

@@ -1,0 +1,141 @@
+"""Class names as people save them: a name per line, a table, or JSON."""
+
+import csv
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from pipeline.errors import InputError
+from pipeline.records import LABEL_SETS
+
+MAX_BYTES = 20_000_000
+NONE = "none"  # as `--labels`: placeholders are meant
+
+_INDEX = re.compile(r"(?i)((class|label|category)[ _]?)?(index|idx|id|no\.?|number)|#|")
+_NAME = re.compile(r"(?i)((class|label|category|display)[ _]?)?names?|labels?|class(es)?|categor(y|ies)")
+_NUMBERED = re.compile(r"([0-9]+)(?:\s*[:,;\t]\s*|[.)]? +)(.+)")
+_SYNSET_FIRST = re.compile(r"(n[0-9]{8})[\s,:;]+(.+)")
+
+
+def given(option: str | None) -> str | list[str] | None:
+    """What `--labels` stands for: a label set, `NONE`, or names in the order of the outputs."""
+    if option is None or option.lower() in (*LABEL_SETS, NONE):
+        return option and option.lower()
+    path = Path(option).expanduser()
+    if not path.is_file():
+        raise InputError(f"--labels {option} is no file.", f"Give one, or a label set: {', '.join(LABEL_SETS)}.")
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is over {MAX_BYTES // 10**6} MB")
+        return parse(path.read_text(encoding="utf-8-sig"), table=path.suffix.lower() in (".csv", ".tsv"))
+    except (ValueError, csv.Error, RecursionError) as error:
+        raise InputError(
+            f"Cannot read the labels in {option}: {error}.",
+            "Save them in UTF-8: a name per line, a table with the columns index and name, or a JSON list.",
+        ) from None
+
+
+def parse(text: str, *, table: bool) -> list[str]:
+    lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip(' ,;\t"\xa0\x1a')]
+    if re.match(r'\s*(\[\s*["\[{]|\{)', text):
+        names = _from_json(json.loads(text, object_pairs_hook=_without_repeats))
+    else:
+        names = _from_table(lines) if table else _from_lines([line.strip() for line in lines])
+    if not names or not all(name.strip() for name in names):
+        raise ValueError("a class has no name" if names else "it has none")
+    return [name.strip() for name in names]
+
+
+def _from_lines(lines: list[str]) -> list[str]:
+    if any(_header(row) for row in _cells(lines[:3]) if len(row) > 1):
+        return _from_table(lines)
+    lines = lines[1:] if lines and _NAME.fullmatch(lines[0].rstrip(":")) else lines
+    numbered = [found for line in lines if (found := _NUMBERED.fullmatch(line))]
+    # "3 wheeler" is a name, unless all lines are numbered and the numbers start at 0 or 1.
+    if len(numbered) == len(lines) and min((int(found[1]) for found in numbered), default=2) < 2:
+        return _in_order([(found[1], _with_synset(found[2])) for found in numbered])
+    return list(map(_with_synset, lines))
+
+
+def _from_table(lines: list[str]) -> list[str]:
+    rows = _cells(lines)
+    # Whatever stands above the header is a title.
+    start = next((n for n, row in enumerate(rows[:5]) if _header(row)), None)
+    head, rows = ([], rows) if start is None else (rows[start], rows[start + 1 :])
+    if len(rows) == 1 and not head:
+        return rows[0]
+    width = max(map(len, rows), default=0)
+    columns = {n: [row[n] if n < len(row) else "" for row in rows] for n in range(width)}
+    columns = {n: cells for n, cells in columns.items() if any(cells)}
+    titled = {n: head[n] if n < len(head) else "" for n in columns}
+    numbers = [n for n, cells in columns.items() if all(re.fullmatch(r"[0-9]+([.,]0+)?", cell) for cell in cells)]
+    words = [n for n in columns if n not in numbers]
+    words = (
+        [n for n in words if "name" in titled[n].lower()] or [n for n in words if _NAME.fullmatch(titled[n])] or words
+    )
+    indices = [n for n in numbers if _INDEX.fullmatch(titled[n]) or _NAME.fullmatch(titled[n])]
+    if len(columns) == 1:
+        return next(iter(columns.values()))
+    if len(words) != 1 or (numbers and not indices):
+        raise ValueError(
+            "it is unclear which columns hold the index and the name, or a title row has no header below it"
+        )
+    return _in_order(list(zip(columns[indices[0]], columns[words[0]], strict=True))) if indices else columns[words[0]]
+
+
+def _cells(lines: Sequence[str]) -> list[list[str]]:
+    """Split at the separator that the most lines have outside quotes."""
+    lines = [line for line in lines if not re.fullmatch(r'"?sep=."?', line.strip())]
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
+    separator = max(
+        "\t;|,", key=lambda mark: (sum(mark in line for line in bare), mark == "," and not any(mark in b for b in bare))
+    )
+    return [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+
+
+def _header(row: list[str]) -> bool:
+    return any(_NAME.fullmatch(cell) for cell in row) and not any(cell.isdecimal() for cell in row)
+
+
+def _from_json(document: Any) -> list[str]:
+    if isinstance(document, list):
+        if document and all(isinstance(item, dict) and {"id", "name"} <= item.keys() for item in document):
+            return _in_order([(item["id"], _text(item["name"])) for item in document])
+        return list(map(_text, document))
+    for key in ("id2label", "label2id", "label_names", "labels", "classes", "names", "categories"):
+        if isinstance(document.get(key), list | dict):
+            return _from_json(document[key])
+    if all(type(index) is int for index in document.values()):
+        return _in_order([(index, name) for name, index in document.items()])
+    if all(key.isdecimal() for key in document):
+        return _in_order([(index, _text(name)) for index, name in document.items()])
+    raise ValueError("its keys and values are no indices, so the classes' order is unknown")
+
+
+def _text(name: Any) -> str:
+    if isinstance(name, list) and len(name) == 2:  # a synset and its name, as Keras has them
+        return _with_synset(" ".join(map(_text, name)))
+    if type(name) not in (str, int):
+        raise ValueError(f"{name!r:.40} is no name")
+    return str(name)
+
+
+def _with_synset(name: str) -> str:
+    return f"{found[2]} ({found[1]})" if (found := _SYNSET_FIRST.fullmatch(name)) else name
+
+
+def _in_order(pairs: Sequence[tuple[Any, str]]) -> list[str]:
+    ordered = sorted((int(re.split("[.,]", str(index))[0]), name) for index, name in pairs)
+    first = min(ordered[0][0], 1) if ordered else 0
+    for place, (index, _) in enumerate(ordered, first):
+        if index != place:
+            raise ValueError(f"the index {index} comes twice" if index < place else f"the index {place} is missing")
+    return [name for _, name in ordered]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("a key comes twice")
+    return found

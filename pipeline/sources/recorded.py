@@ -1,0 +1,78 @@
+"""What a run's own files say about its model and its preprocessing."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import timm
+
+from pipeline.errors import InputError
+
+_SWIN_SHAPE = ("PATCH_SIZE", "EMBED_DIM", "DEPTHS", "NUM_HEADS", "WINDOW_SIZE", "MLP_RATIO", "QKV_BIAS")
+
+
+class Recorded(NamedTuple):
+    architecture: str | None  # as it is written, which timm may not know
+    model_args: dict[str, Any]
+    preprocessing: dict[str, Any]  # entries of a `pretrained_cfg`, with `input_size` as (height, width)
+
+
+def read(settings: Mapping[str, Any], meta: Mapping[str, Any]) -> Recorded:
+    """`settings` are a script's arguments or Swin's config. `meta` is an OpenMMLab checkpoint's."""
+    found = _swin(settings) if isinstance(settings.get("MODEL"), dict) else _arguments(settings)
+    stated = found.preprocessing | _openmmlab(str(meta.get("cfg") or meta.get("config") or ""))
+    if isinstance(size := stated.get("input_size"), int):
+        stated["input_size"] = [size, size]
+    return found._replace(preprocessing={key: value for key, value in stated.items() if value})
+
+
+def _arguments(args: Mapping[str, Any]) -> Recorded:
+    names = [args[key] for key in ("model", "model_name", "architecture", "arch") if isinstance(args.get(key), str)]
+    size = args.get("input_size") or args.get("img_size") or args.get("image_size")
+    preprocessing = {key: args.get(key) for key in ("crop_mode", "interpolation", "mean", "std")} | {
+        "input_size": list(size[-2:]) if isinstance(size, list | tuple) else size,
+        "crop_pct": args.get("crop_pct") or args.get("eval_crop_ratio"),
+    }
+    if "imagenet_default_mean_and_std" in args:  # ConvNeXt's and BEiT's scripts
+        usual = args["imagenet_default_mean_and_std"]
+        preprocessing["mean"] = timm.data.IMAGENET_DEFAULT_MEAN if usual else timm.data.IMAGENET_INCEPTION_MEAN
+        preprocessing["std"] = timm.data.IMAGENET_DEFAULT_STD if usual else timm.data.IMAGENET_INCEPTION_STD
+    model_args = {"global_pool": args.get("gp"), "bn_eps": args.get("bn_eps")} | dict(args.get("model_kwargs") or {})
+    known = next((name for name in names if timm.is_model(name)), names[0] if names else None)
+    return Recorded(known, {key: value for key, value in model_args.items() if value is not None}, preprocessing)
+
+
+def _swin(config: Mapping[str, Any]) -> Recorded:
+    model, data = config["MODEL"], config.get("DATA") or {}
+    name, kind = model.get("NAME"), model.get("TYPE")
+    if kind not in ("swin", "swinv2"):
+        shape, name = {}, kind or name
+    else:
+        section = model.get(kind.upper()) or {}
+        shape = {key.lower(): section[key] for key in (*_SWIN_SHAPE, "PRETRAINED_WINDOW_SIZES") if key in section}
+        if not timm.is_model(str(name)):
+            name = "swin_tiny_patch4_window7_224" if kind == "swin" else "swinv2_tiny_window8_256"
+    preprocessing = {"input_size": data.get("IMG_SIZE"), "interpolation": data.get("INTERPOLATION")}
+    if (crops := (config.get("TEST") or {}).get("CROP")) is not None:  # its loader then resizes by 256/224
+        preprocessing |= (
+            {"crop_mode": "center", "crop_pct": 0.875} if crops else {"crop_mode": "squash", "crop_pct": 1.0}
+        )
+    return Recorded(name, shape, preprocessing)
+
+
+def _openmmlab(config: str) -> dict[str, Any]:
+    """From the text of the config, which is Python and is never run."""
+    if re.search(r"to_rgb=False", config):
+        raise InputError("The run was trained on BGR pixels.", "Swap the first convolution's channels, and save that.")
+    found: dict[str, Any] = {}
+    for key in ("mean", "std"):
+        if values := re.search(rf"\b{key}=\[([\d\s.,]+)\]", config):
+            found[key] = [round(float(value) / 255, 6) for value in re.findall(r"[\d.]+", values[1])]
+    steps = re.findall(r"dict\(([^()]*(?:\([^()]*\)[^()]*)?)\)", config)
+    resize = next((step for step in steps if re.search(r"'ResizeEdge'|size=\(\s*\d+,\s*-1", step)), "")
+    crop = re.search(r"crop_size=(\d+)", next((step for step in steps if "'CenterCrop'" in step), ""))
+    if crop and (edge := re.search(r"(?:scale=|size=\(\s*)(\d+)", resize)):
+        filter = re.search(r"interpolation='(\w+)'", resize)
+        found |= {"input_size": int(crop[1]), "crop_pct": int(crop[1]) / (int(edge[1]) + 0.01), "crop_mode": "center"}
+        found["interpolation"] = filter[1] if filter else "bilinear"
+    return found

@@ -1,0 +1,63 @@
+"""Writes a model in timm's format, in the way that Transformers loads too."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from timm.data import infer_imagenet_subset
+
+from pipeline.errors import CheckError
+from pipeline.families.rules import same_bits
+from pipeline.models import labels
+from pipeline.records import CONFIG, WEIGHTS, Blueprint, File, Model
+from pipeline.sources import timm_model
+
+
+def config(blueprint: Blueprint, names: Sequence[str]) -> dict[str, Any]:
+    cfg, model_args = blueprint.pretrained_cfg, dict(blueprint.model_args)
+    # Transformers builds the model without `pretrained_cfg`, and so for the size of the architecture's default tag.
+    default = timm.get_pretrained_cfg(blueprint.architecture)
+    if cfg.get("fixed_input_size") and not (default and list(default.input_size[1:]) == cfg["input_size"][1:]):
+        model_args.setdefault("img_size", cfg["input_size"][1:])
+    if not names and infer_imagenet_subset(cfg):  # or both libraries would give the outputs ImageNet's names
+        names = labels.placeholders(cfg["num_classes"])
+    model_args.pop("num_classes", None)  # Transformers passes its own, and would raise
+    return {
+        "model_type": "timm_wrapper",
+        "architecture": blueprint.architecture,
+        "num_classes": cfg["num_classes"],
+        "num_features": timm_model.build(blueprint).num_features,
+        **({"model_args": model_args} if model_args else {}),
+        "pretrained_cfg": cfg,
+        **({"label_names": list(names)} if names else {}),
+    }
+
+
+def write(folder: Path, blueprint: Blueprint, names: Sequence[str], state: Mapping[str, torch.Tensor]) -> Model:
+    """A source for the stages. They compare with this folder, so it is proven here to load as `state`."""
+    single = {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in state.items()}
+    write_json(folder / CONFIG, config(blueprint, names))
+    write_weights(folder / WEIGHTS, single)
+    loaded = timm_model.load_folder(folder).state_dict()
+    if changed := [key for key, tensor in single.items() if not same_bits(tensor, loaded[key].to(tensor.dtype))]:
+        raise CheckError(f"timm changes {changed[0]} as it loads these weights.", "Check the input size and --arch.")
+    return Model(folder=folder, files={name: File.at(folder / name) for name in (CONFIG, WEIGHTS)})
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    path.write_bytes(json.dumps(document, indent=2).encode() + b"\n")
+
+
+def write_weights(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    # safetensors takes no tensor twice, and a few models use one layer under two names.
+    first = {tensor.data_ptr(): key for key, tensor in tensors.items()}
+    apart = {key: (t if first[t.data_ptr()] == key else t.clone()).contiguous() for key, t in tensors.items()}
+    try:
+        save_file(apart, path, {"format": "pt"})
+    except SafetensorError as error:  # how safetensors reports a full disk
+        raise OSError(None, str(error), str(path)) from error

@@ -1,0 +1,1 @@
+"""What a training run leaves behind: logs, checkpoints and their folder. Only checkpoints need torch."""

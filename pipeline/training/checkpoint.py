@@ -1,0 +1,130 @@
+"""What a checkpoint holds, in the same terms for every writer."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+
+from pipeline.errors import InputError
+from pipeline.records import CheckpointReport, Kind, WeightsReport
+from pipeline.training import unpickling
+
+Tensors = dict[str, torch.Tensor]
+
+MARK = "hubship_weights"  # an attribute of a state dict that `collect` wrote: which weights it holds
+
+_WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.(module\.)*")
+_COUNTERS = ("n_averaged", "steps")
+
+
+class Layout(NamedTuple):
+    name: str
+    sign: str  # a key that only this layout has, once those above it are ruled out
+    raw: str
+    ema: str | None = None
+
+
+LAYOUTS = (
+    # With an EMA, these two put that under `state_dict`.
+    Layout("mmengine", "ema_state_dict", "ema_state_dict", "state_dict"),
+    Layout("lightning", "current_model_state", "current_model_state", "state_dict"),
+    Layout("mmengine", "meta", "state_dict"),
+    Layout("lightning", "pytorch-lightning_version", "state_dict"),
+    Layout("timm", "state_dict", "state_dict", "state_dict_ema"),
+    Layout("swin", "config", "model", "model_ema"),
+    Layout("deit", "model", "model", "model_ema"),
+    Layout("plain", "model_state_dict", "model_state_dict", "ema_state_dict"),
+    Layout("plain", "net", "net", "net_ema"),
+)
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    layout: Layout
+    content: Mapping[str, Any]
+    weights: dict[Kind, Tensors]  # without the prefixes of wrappers
+
+    def field(self, *keys: str) -> Any:
+        """The first of these that it has, as plain data."""
+        found = (self.content[key] for key in keys if self.content.get(key) is not None)
+        return unpickling.plain(next(found, None))
+
+    def tensors(self, kind: Kind) -> Tensors:
+        if kind not in self.weights:
+            other = next(iter(self.weights))
+            raise InputError(f"{self.name} holds no {kind} weights, only {other} ones.", f"Give --weights {other}.")
+        return self.weights[kind]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What the training script was told."""
+        given = self.field("args", "config", "hyper_parameters")
+        return {"arch": self.field("arch")} | (given if isinstance(given, dict) else {})
+
+    def step(self, unit: str) -> int | str | None:
+        """The last finished one, as the writer's log numbers it. ConvNeXt may say "best" instead."""
+        if self.layout.name == "mmengine":
+            found = (self.field("meta") or {}).get(unit)
+        else:
+            found = self.field("epoch" if unit == "epoch" else "global_step")
+        old_timm = self.layout.name == "timm" and "arch" in self.content and (self.field("version") or 1) <= 1
+        return found - 1 if old_timm and isinstance(found, int) else found if isinstance(found, int | str) else None
+
+    def report(self) -> CheckpointReport:
+        weights = {
+            kind: WeightsReport(
+                tensors=len(tensors),
+                values=sum(tensor.numel() for tensor in tensors.values()),
+                dtypes=sorted({str(tensor.dtype).removeprefix("torch.") for tensor in tensors.values()}),
+            )
+            for kind, tensors in self.weights.items()
+        }
+        recorded = (self.settings.get(key) for key in ("arch", "model"))
+        return CheckpointReport(
+            layout=self.layout.name,
+            weights=weights,
+            epoch=self.step("epoch"),
+            architecture=next((name for name in recorded if isinstance(name, str)), None),
+            entries=list(map(str, self.content)),
+        )
+
+
+def read(path: Path) -> Checkpoint:
+    content = unpickling.load(path)
+    if _is_state(content):
+        return Checkpoint(path.name, Layout("state dict", "", "state_dict"), {}, _sorted_out(content, "raw"))
+    for layout in LAYOUTS if isinstance(content, Mapping) else ():
+        if layout.sign in content and _is_state(content.get(layout.raw)):
+            weights = _sorted_out(content[layout.raw], "raw")
+            if _is_state(averaged := content.get(layout.ema)):
+                weights = {
+                    "raw": next(iter(weights.values())),
+                    "ema": next(iter(_sorted_out(averaged, "ema").values())),
+                }
+            return Checkpoint(path.name, layout, content, weights)
+    entries = f"; its entries are {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else ""
+    raise InputError(
+        f"{path.name} holds no state dict where a known writer puts one{entries}.",
+        "If it is a pickled whole model, load it yourself and save its `state_dict()`.",
+    )
+
+
+def _is_state(value: Any) -> bool:
+    return isinstance(value, Mapping) and bool(value) and all(isinstance(t, torch.Tensor) for t in value.values())
+
+
+def _sorted_out(state: Mapping[str, torch.Tensor], presumed: Kind) -> dict[Kind, Tensors]:
+    """One state dict can hold an `AveragedModel`, alone or beside the model."""
+    kind: Kind = getattr(state, MARK, "ema" if "n_averaged" in state else presumed)
+    found: dict[Kind, Tensors] = {}
+    for key, tensor in state.items():
+        own, count = re.subn(r"^(\w+_)?ema(_\w+)?\.", "", _WRAPPERS.sub("", key))
+        if own not in _COUNTERS:
+            tensors = found.setdefault("ema" if count else kind, {})
+            if tensors.setdefault(_WRAPPERS.sub("", own), tensor) is not tensor:
+                raise InputError(f"Two tensors are named {own} once wrappers are removed.", "Save one model alone.")
+    return dict(sorted(found.items(), reverse=True))

@@ -1,0 +1,115 @@
+"""Which of a run's checkpoints is the best. A score is credited only to the step that earned it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.errors import InputError
+from pipeline.records import Kind, Log
+from pipeline.training import checkpoint, history, run_folder
+from pipeline.training.run_folder import Run
+
+Scores = dict[Kind, dict[int, float]]
+
+
+class Pick(NamedTuple):
+    path: Path
+    weights: Kind
+    step: int | None
+    score: float | None = None
+    notes: tuple[str, ...] = ()
+
+
+class Chooser:
+    def __init__(self, run: Run, paths: list[Path], metric: str | None = None, *, alone: bool = False) -> None:
+        """Of a file that was given `alone`, nobody expects the run's best."""
+        self.log, self._folder, self._alone = run.log, run.folder, alone
+        self.unit = self.log.unit if self.log else "epoch"
+        self.metric = _metric(self.log, metric or None, run.settings.get("eval_metric"))
+        self.steps = {path: self._step(path) for path in paths}
+        self._kinds: dict[Path, tuple[Kind, ...]] = {}
+        self._scores = self._scores_by_weights()
+
+    def last(self) -> tuple[Path, int | None]:
+        """The fullest of the latest step's files."""
+        steps = self.steps
+        if len(steps) > 1 and not any(step is not None for step in steps.values()):
+            raise InputError(
+                f"{self._folder} has {len(steps)} checkpoints, and none says which step it is from.",
+                "Give the one that you mean.",
+            )
+        path = max(steps, key=lambda p: (-1 if steps[p] is None else steps[p], "last" in p.name, p.stat().st_size))
+        return path, steps[path]
+
+    def best(self, kind: Kind) -> Pick | None:
+        """The saved step at which these weights scored best, and the first of a tie."""
+        scores, metric = self._scores[kind], str(self.metric)
+        for path, step in self._ranked(scores):
+            if kind in self.kinds(path):
+                top = history.best(metric, list(scores.items()))
+                unsaved = (
+                    f"The best {self.unit} of the {kind} weights, {top.steps[0]} with {metric} {top.value:.6g}, has no "
+                    f"checkpoint. The best saved one is {step}, with {scores[step]:.6g}."
+                )
+                return Pick(
+                    path, kind, step, scores[step], () if self._alone or scores[step] == top.value else (unsaved,)
+                )
+        return None
+
+    def pick(self, asked: str | None) -> Pick:
+        """`asked` is raw, ema or best. None is the best where that is known, and else the last raw weights."""
+        kinds: list[Kind] = [kind for kind in ("raw", "ema") if asked in (kind, "best", None)]
+        if scored := list(filter(None, map(self.best, kinds))):
+            return max(scored, key=lambda pick: history.rank(str(self.metric), pick.score or 0))
+        if len(kinds) == 1:  # timm and mmengine validate only the EMA where there is one
+            for path, step in self._ranked(self._scores["ema" if asked == "raw" else "raw"]):
+                if asked in self.kinds(path):
+                    note = f"The {asked} weights have no score. This is the best saved {self.unit} of the others."
+                    return Pick(path, kinds[0], step, notes=(note,))
+        path, last = self.last()
+        held = self.kinds(path)
+        if asked == "best" and (len(self.steps) > 1 or len(held) > 1):
+            raise InputError(
+                f"No log gives a score to a checkpoint of {self._folder}, so the best weights are unknown.",
+                "Give --weights raw or ema, or put the log beside the checkpoints.",
+            )
+        kind = kinds[0] if len(kinds) == 1 else held[0]
+        checkpoint.read(path).tensors(kind)  # which says so if they are absent
+        return Pick(
+            path, kind, last, notes=("No checkpoint has a score, so this is the last.",) * (len(self.steps) > 1)
+        )
+
+    def kinds(self, path: Path) -> tuple[Kind, ...]:
+        if path not in self._kinds:
+            self._kinds[path] = tuple(checkpoint.read(path).weights)
+        return self._kinds[path]
+
+    def _ranked(self, scores: dict[int, float]) -> Iterator[tuple[Path, int]]:
+        saved = [(path, step) for path, step in self.steps.items() if step is not None and step in scores]
+        return iter(sorted(saved, key=lambda one: (-history.rank(str(self.metric), scores[one[1]]), one[1])))
+
+    def _step(self, path: Path) -> int | None:
+        if (named := run_folder.step_in_name(path, self.unit)) is not None:
+            return named
+        stated = checkpoint.read(path).step(self.unit)
+        if isinstance(stated, str):  # ConvNeXt saves "best" and "best-ema" whenever top-1 rises
+            top = self.log.best["ema" if "ema" in stated else "raw"].get("top1") if self.log else None
+            return top.steps[0] if top and stated.startswith("best") else None
+        return stated
+
+    def _scores_by_weights(self) -> Scores:
+        series = self.log.series if self.log else {"raw": {}, "ema": {}}
+        scores = {kind: dict(metrics.get(str(self.metric), ())) for kind, metrics in series.items()}
+        # OpenMMLab's EMA hook swaps the weights for validation, of which the log says nothing.
+        silent = self.log and self.log.dialect.startswith("openmmlab") and not scores["ema"]
+        if silent and any("ema" in self.kinds(path) for path in list(self.steps)[:1] + list(self.steps)[-1:]):
+            return {"raw": {}, "ema": scores["raw"]}
+        return scores
+
+
+def _metric(log: Log | None, asked: str | None, recorded: object) -> str | None:
+    names = list(dict.fromkeys(name for metrics in log.series.values() for name in metrics)) if log else []
+    if asked and asked not in names:
+        raise InputError(f"The log has no metric {asked}.", f"It has: {', '.join(names[:12]) or 'none'}.")
+    own = next((name for name in (asked, recorded, f"eval_{recorded}") if name in names), None)
+    return str(own) if own else history.leading_metric(log) if log else None

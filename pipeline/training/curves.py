@@ -1,0 +1,184 @@
+"""Training curves of several runs, as a plot or as CSV."""
+
+import csv
+import math
+import os
+import statistics
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pipeline.errors import InputError
+from pipeline.records import Fit, Log, as_text
+from pipeline.training import history
+
+LOSS = "loss"
+COLUMNS = ["run", "weights", "metric", "step", "value"]
+
+_PERCENT = ("top1", "top5", "bbox_mAP", "segm_mAP", "mIoU", "mAcc", "aAcc")
+_MAX_POINTS = 4000  # of a drawn line; more are no clearer
+_STYLES: dict[str, dict[str, Any]] = {"ema": {"linestyle": "--"}, "current": {"alpha": 0.25, "linewidth": 0.6}}
+
+Range = tuple[float, float]
+
+
+class View(NamedTuple):
+    metrics: Sequence[str] = ()  # none: the leading one, and the loss
+    xlim: Range | None = None
+    ylim: Range | None = None  # of the first metric
+    loss_scale: float | str = "linear"  # linear, log, or a factor
+    fit: Range | None = None  # of the first metric
+    extend_to: float | None = None
+
+    def checked(self) -> "View":
+        ranges = [pair for pair in (self.xlim, self.ylim, self.fit) if pair]
+        if not all(-math.inf < low < high < math.inf for low, high in ranges):
+            raise InputError("A range must go from a lower number to a higher one.", "Check --xlim, --ylim and --fit.")
+        if (scale := str(self.loss_scale).lower()) in ("linear", "log"):
+            return self._replace(loss_scale=scale)
+        with suppress(ValueError):
+            if 0 < float(scale) < math.inf:
+                return self._replace(loss_scale=float(scale))
+        raise InputError(f"--loss-scale cannot be {self.loss_scale}.", "Give linear, log, or a factor above 0.")
+
+
+class Line(NamedTuple):
+    run: str
+    weights: str  # raw or ema; for the loss, current or average
+    metric: str
+    points: Sequence[tuple[float, float]]
+
+
+def write(runs: Mapping[str, Log], path: Path, view: View) -> list[Fit]:
+    if (suffix := path.suffix.lower()) not in (".png", ".svg", ".csv"):
+        raise InputError(f"{path} is no .png, .svg or .csv.", "Give --out a name with one of these endings.")
+    if suffix == ".csv" and path.exists() and not path.read_bytes().startswith(",".join(COLUMNS).encode()):
+        raise InputError(f"{path} exists, and holds something else than curves.", "Choose another --out.")
+    if len(units := {log.unit for log in runs.values()}) > 1:
+        raise InputError("Some of these logs count epochs, and others iterations.", "Draw each kind by itself.")
+    metrics = _metrics(runs, view.metrics)
+    lines = [line for metric in metrics for line in _lines(runs, metric, view)]
+    fits = _fits([line for line in lines if line.metric == metrics[0]], view)
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        if suffix == ".csv":
+            _table(partial, lines, fits)
+        else:
+            _plot(partial, lines, fits, units.pop(), view)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return fits
+
+
+def _metrics(runs: Mapping[str, Log], asked: Sequence[str]) -> list[str]:
+    known = dict.fromkeys(name for log in runs.values() for metrics in log.series.values() for name in metrics)
+    has_loss = [LOSS] if any(any(log.loss.values()) for log in runs.values()) else []
+    spelled = {name.lower(): name for name in (*known, *has_loss)}
+    if unknown := [name for name in asked if name.lower() not in spelled]:
+        raise InputError(
+            f"No log has the metric {unknown[0]}.", f"They have: {', '.join(list(spelled.values())[:15])}."
+        )
+    leading = [*filter(None, map(history.leading_metric, runs.values())), *has_loss]
+    if not (chosen := [spelled[name.lower()] for name in asked] or leading):
+        raise InputError("These logs hold only tests, and no curve.", "`inspect` shows their scores.")
+    return list(dict.fromkeys(chosen))
+
+
+def _lines(runs: Mapping[str, Log], metric: str, view: View) -> Iterator[Line]:
+    factor = 1 if isinstance(view.loss_scale, str) else view.loss_scale
+    for name, log in runs.items():
+        if metric == LOSS:
+            scaled = {kind: [(at, factor * loss) for at, loss in points] for kind, points in log.loss.items()}
+            yield from (Line(name, kind, metric, points) for kind, points in scaled.items() if points)
+        else:
+            yield from (Line(name, kind, metric, of[metric]) for kind, of in log.series.items() if metric in of)
+
+
+def _fits(lines: list[Line], view: View) -> list[Fit]:
+    if not view.fit:
+        if view.extend_to is not None:
+            raise InputError("--extend-to needs a line to extend.", "Give --fit FROM TO.")
+        return []
+    (start, stop), fits = view.fit, []
+    end = stop if view.extend_to is None else view.extend_to
+    for line in lines:
+        if len(inside := [point for point in line.points if start <= point[0] <= stop]) > 1:
+            slope, intercept = statistics.linear_regression(*zip(*inside, strict=True))
+            about = {"run": line.run, "weights": line.weights, "metric": line.metric}
+            fits.append(
+                Fit(**about, slope=slope, intercept=intercept, start=start, end=end, value=slope * end + intercept)
+            )
+    if not fits:
+        raise InputError(f"No curve has two points from {start:g} to {stop:g}.", "Give --fit a wider range.")
+    return fits
+
+
+def _ends(fit: Fit) -> list[tuple[float, float]]:
+    return [(fit.start, fit.slope * fit.start + fit.intercept), (fit.end, fit.value)]
+
+
+def _table(path: Path, lines: list[Line], fits: list[Fit]) -> None:
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        table = csv.writer(stream, lineterminator="\n")
+        table.writerow(COLUMNS)
+        for line in (*lines, *(Line(fit.run, f"{fit.weights} fit", fit.metric, _ends(fit)) for fit in fits)):
+            names = (as_text(line.run), line.weights, as_text(line.metric))
+            table.writerows((*names, *point) for point in line.points)
+
+
+def _plot(path: Path, lines: list[Line], fits: list[Fit], unit: str, view: View) -> None:
+    from matplotlib import style, ticker
+    from matplotlib.figure import Figure
+
+    metrics, runs = (list(dict.fromkeys(getattr(line, field) for line in lines)) for field in ("metric", "run"))
+    # The default style, whatever a user's matplotlibrc says; names as text; and the same bytes each time.
+    settings = {"text.parse_math": False, "font.size": 9, "svg.hashsalt": "", "svg.fonttype": "none"}
+    with style.context(["default", settings]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")
+        figure = Figure(figsize=(8, 0.6 + 2.6 * len(metrics)), layout="constrained")
+        panels = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
+        for metric, axes in zip(metrics, panels, strict=True):
+            own = [line for line in lines if line.metric == metric]
+            labelled = [_draw(axes, line, own, f"C{runs.index(line.run)}", len(runs) > 1) for line in own]
+            for fit in (fit for fit in fits if fit.metric == metric):
+                axes.plot(*zip(*_ends(fit), strict=True), ":", color=f"C{runs.index(fit.run)}")
+                labelled.append((axes.lines[-1], f"{fit.weights} fit: {fit.value:.4g} at {fit.end:g}"))
+            axes.legend(
+                *zip(*filter(None, labelled), strict=True), loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+            )
+            scale = "" if isinstance(view.loss_scale, str) else f" x {view.loss_scale:g}"
+            axes.set_ylabel(
+                f"training loss{scale}" if metric == LOSS else metric + " (%)" * metric.startswith(_PERCENT)
+            )
+            if metric == LOSS and view.loss_scale == "log":
+                axes.set_yscale("log")
+                axes.yaxis.set_major_formatter("{x:g}")
+                axes.yaxis.set_minor_formatter(ticker.LogFormatter())
+            axes.grid(alpha=0.3)
+            axes.spines[["top", "right"]].set_visible(False)
+        panels[0].set(xlim=view.xlim, ylim=view.ylim)
+        panels[-1].set_xlabel("iteration" if unit == "iter" else "epoch")
+        panels[-1].xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        figure.savefig(path, dpi=120, metadata={"Date": None} if path.suffix.lower() == ".svg" else {"Software": None})
+
+
+def _draw(axes: Any, line: Line, panel: list[Line], colour: str, named: bool) -> tuple[Any, str] | None:
+    """The drawn line and its legend, which the faint one behind an average does without."""
+    siblings = [other.weights for other in panel if other.run == line.run]
+    style = _STYLES.get(line.weights, {}) if len(siblings) > 1 else {}
+    points = line.points[:: math.ceil(len(line.points) / _MAX_POINTS)]
+    (drawn,) = axes.plot(*zip(*points, strict=True), color=colour, marker="." if len(points) < 40 else "", **style)
+    if style and line.weights == "current":
+        return None
+    name = line.run if len(line.run) <= 28 else "..." + line.run[-25:]
+    label = ", ".join([name] * named + [line.weights] * (len(siblings) > 1 or line.weights == "ema" or not named))
+    if line.metric != LOSS:
+        best = history.best(line.metric, list(line.points))  # type: ignore[arg-type]
+        axes.plot(best.steps[0], best.value, "o", color=colour, fillstyle="none")
+        label += f"\nbest {best.value:.4g} at {best.steps[0]}"
+    return drawn, label

@@ -1,0 +1,65 @@
+"""Puts a checkpoint's tensors under a model's names: every one, unchanged, or none."""
+
+import re
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from pipeline.training.checkpoint import Tensors
+
+# Older code stored these buffers, which models now derive for themselves.
+_DERIVED = re.compile(r"(relative_position_index|relative_coords_table|attn_mask|k_bias|attention_bias_idxs)$")
+_NOT_THE_MODEL = re.compile(r"(?i)[^.]*(loss|criterion|metric|accuracy)")
+
+
+class MisfitError(Exception):
+    pass
+
+
+def renamed(tensors: Mapping[str, torch.Tensor], model: Any) -> Tensors:
+    """Without the name of the attribute that held the model, and in timm's layout. Shapes are not judged yet."""
+    wanted = model.state_dict().keys()
+    found = {key: t for key, t in tensors.items() if key in wanted or not _DERIVED.search(key)}
+    while not found.keys() & wanted:
+        inner = {key: t for key, t in found.items() if not _NOT_THE_MODEL.match(key)}
+        holders = {key.partition(".")[0] for key in inner}
+        if holders == {"backbone", "head"}:  # OpenMMLab's classifiers
+            head = getattr(model, "pretrained_cfg", {}).get("classifier")
+            found = {re.sub(r"^backbone\.", "", re.sub(r"^head\.fc(?=\.)", str(head), k)): t for k, t in inner.items()}
+        elif len(holders) == 1 and all("." in key for key in inner):
+            found = {key.partition(".")[2]: tensor for key, tensor in inner.items()}
+        else:
+            break
+    return found if found.keys() <= wanted else _translated(found, model)
+
+
+def strictly(tensors: Mapping[str, torch.Tensor], model: Any) -> Tensors:
+    """For `model.load_state_dict`."""
+    found, wanted = renamed(tensors, model), model.state_dict()
+    # Checkpoints from before PyTorch 0.4.1 lack this counter, which no answer depends on.
+    found = {key: torch.tensor(0) for key in wanted if key.endswith("num_batches_tracked")} | found
+    if missing := [key for key in wanted if key not in found]:
+        raise MisfitError(f"it lacks {len(missing)} of the model's tensors, such as {missing[0]}")
+    if extra := [key for key in found if key not in wanted]:
+        raise MisfitError(f"the model has no place for {len(extra)} of its tensors, such as {extra[0]}")
+    for key, tensor in wanted.items():
+        if found[key].shape != tensor.shape:
+            raise MisfitError(f"its {key} is {tuple(found[key].shape)}, and the model's {tuple(tensor.shape)}")
+    return found
+
+
+def _translated(tensors: Tensors, model: Any) -> Tensors:
+    """By timm's own filter for the original authors' names, where that does nothing but rename and reshape."""
+    translate = getattr(sys.modules[type(model).__module__], "checkpoint_filter_fn", None)
+    if not translate or not type(model).__module__.startswith("timm."):
+        return tensors
+    try:
+        result: Tensors = translate(dict(tensors), model)
+    except Exception:  # on another architecture's tensors, a filter fails in any way
+        return tensors
+    before, after = ({(t.data_ptr(), t.numel()): key for key, t in side.items()} for side in (tensors, result))
+    if changed := [key for place, key in before.items() if place not in after]:
+        raise MisfitError(f"its {changed[0]} fits only if it is resampled or left out")
+    return result

@@ -1,0 +1,149 @@
+"""A run's folder: its logs, its config, and which checkpoint belongs to which step."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from pipeline.errors import InputError
+from pipeline.records import CONFIG, Log
+from pipeline.training import logs
+from pipeline.training.history import History
+
+CHECKPOINT_SUFFIXES = (".pth", ".pt", ".tar", ".ckpt", ".safetensors", ".bin")
+MAX_CONFIG_BYTES = 1_000_000
+
+# A run often holds one history in several forms. The first kind that has any training is used.
+_LOGS = (
+    "summary.csv*", "log_rank0.txt*", "log.txt*", "trainer_state.json* checkpoint-*/trainer_state.json",
+    "*.log *.log.gz */*.log */*.log.gz", "*.log.json*", "*/vis_data/scalars.json* vis_data/scalars.json*",
+    "*.txt *.txt.gz *.csv *.json *.json.gz *.jsonl *.out",
+)  # fmt: skip
+_CONFIGS = "*.yaml *.yml *.py config.json args.json hparams.json preprocessor_config.json"
+_STEP = re.compile(r"(?:(epoch)|(iter))[_=-]?([0-9]+)|checkpoint[_-]?([0-9]+)")
+
+
+def is_checkpoint(name: str) -> bool:
+    return name.lower().endswith(CHECKPOINT_SUFFIXES)
+
+
+def is_run(folder: Path) -> bool:
+    """As opposed to a model that Transformers or timm saved. The Trainer's folder can be both."""
+    if not folder.is_dir():
+        return False
+    with suppress(OSError, ValueError):
+        if {"model_type", "architecture", "pretrained_cfg"} & set(json.loads((folder / CONFIG).read_bytes())):
+            return any(folder.glob("checkpoint-*/trainer_state.json"))
+    return bool(Run(folder).checkpoints or Run(folder).files(*_LOGS[:-1]))
+
+
+def step_in_name(path: Path, unit: str) -> int | None:
+    """The Trainer names the folder, and all others the file."""
+    name = path.parent.name if re.fullmatch(r"model\.safetensors|pytorch_model\.bin", path.name) else path.name
+    for epoch, iteration, number, bare in _STEP.findall(name):
+        if bare or (epoch or iteration) == unit:
+            return int(number or bare)
+    return None
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+
+    def files(self, *patterns: str) -> list[Path]:
+        """With numbers in their natural order, which is that of time."""
+        found = {path for glob in " ".join(patterns).split() for path in self.folder.glob(glob) if path.is_file()}
+        return sorted(found, key=lambda path: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), str(path)))
+
+    @cached_property
+    def checkpoints(self) -> list[Path]:
+        """Without timm's recovery files, which are from within an epoch."""
+        found = self.files("* checkpoints/* best_*/* last_*/* checkpoint-*/*")
+        skipped = r"recovery|tmp|\.|training_args|optimizer|scheduler|scaler|rng_state"
+        return [path for path in found if is_checkpoint(path.name) and not re.match(skipped, path.name)]
+
+    @cached_property
+    def configs(self) -> list[Path]:
+        return self.files(_CONFIGS)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """timm's `args.yaml`, Lightning's `hparams.yaml`, or Swin's `config.json`, which is YAML too."""
+        found: dict[str, Any] = {}
+        for path in self.files("args.yaml args.json hparams.yaml config.json config.yaml"):
+            try:
+                if path.stat().st_size > MAX_CONFIG_BYTES:
+                    raise ValueError("it is too large")
+                document = yaml.load(path.read_bytes(), _TaglessLoader)
+            except (yaml.YAMLError, ValueError, RecursionError) as error:
+                raise InputError(f"Cannot read {path}: {error}", "Correct it, or move it out of the run.") from error
+            found |= document if isinstance(document, dict) else {}
+        return found
+
+    @cached_property
+    def _read(self) -> tuple[list[Path], History | None]:
+        only_tests: tuple[list[Path], History | None] = [], None
+        for patterns in _LOGS:
+            paths, whole = [], None
+            for path, history in _histories(self.files(patterns)):
+                paths.append(path)
+                if whole:
+                    whole.follow_with(history)
+                whole = whole or history
+            if whole and whole.last is not None:
+                return paths, whole
+            only_tests = only_tests if only_tests[1] else (paths, whole)
+        return only_tests
+
+    @property
+    def logs(self) -> list[Path]:
+        return self._read[0]
+
+    @cached_property
+    def log(self) -> Log | None:
+        if not (history := self._read[1]):
+            return None
+        # With an EMA on the GPU, timm's summary holds that one's scores alone.
+        if (
+            history.dialect == "timm"
+            and self.settings.get("model_ema")
+            and not self.settings.get("model_ema_force_cpu")
+        ):
+            history.scores = {"raw": {}, "ema": history.scores["raw"]}
+        return history.finish()
+
+    def stamp(self) -> list[tuple[str, int, int]]:
+        """Changes whenever a file that matters does, and reads none."""
+        paths = [*self.files(*_LOGS, _CONFIGS, "checkpoint-*/*.json"), *self.checkpoints]
+        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+
+
+def log_at(path: Path) -> Log:
+    """Of a file or a folder. A file is read with what its folder says about it."""
+    if not path.is_dir():
+        if path.name == "summary.csv" and (run := Run(path.parent)).logs == [path] and run.log:
+            return run.log
+        return logs.read(path).finish()
+    if not (found := Run(path).log):
+        raise InputError(f"{path} holds no log of a known dialect.", "Give the log's file, to see what is wrong.")
+    return found
+
+
+def _histories(paths: list[Path]) -> Iterator[tuple[Path, History]]:
+    for path in paths:
+        with suppress(logs.UnknownLogError):
+            yield path, logs.read(path)
+
+
+class _TaglessLoader(yaml.SafeLoader):
+    """Reads a Python object as None, and builds none."""
+
+
+_TaglessLoader.add_multi_constructor("", lambda loader, suffix, node: None)  # type: ignore[no-untyped-call]
+_TaglessLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))

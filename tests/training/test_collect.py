@@ -1,0 +1,101 @@
+import argparse
+from pathlib import Path
+
+import pytest
+import torch
+
+import pipeline
+from pipeline.records import sha256_of
+from tests.support import logs
+
+
+def state(value):
+    return {"w": torch.full((2,), float(value))}
+
+
+def snapshot(folder):
+    return {path: (sha256_of(path), path.stat().st_mtime_ns) for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def held(folder):
+    """Each stripped file's entries, with the value of each state dict."""
+    contents = {path.name: torch.load(path) for path in Path(folder).glob("*.pth")}
+    return {name: {key: v["w"][0].item() if "w" in v else v for key, v in c.items()} for name, c in contents.items()}
+
+
+@pytest.fixture
+def collect(command):
+    """On a VMamba run whose raw weights of epoch N hold N, and whose EMA holds -N."""
+    Path("run").mkdir()
+    Path("run/log_rank0.txt").write_text(logs.vmamba())
+    Path("run/config.json").write_text("MODEL:\n  TYPE: vssm\n")
+    for epoch in range(4):
+        content = {"model": state(epoch), "model_ema": state(-epoch), "optimizer": state(9), "epoch": epoch}
+        torch.save(content | {"config": argparse.Namespace()}, f"run/ckpt_epoch_{epoch}.pth")
+    return lambda *args, source="run", out="kept": command("collect", source, "--out", out, *args)
+
+
+def test_the_best_raw_best_ema_and_last_are_stripped_and_the_run_stays(collect):
+    before = snapshot("run")
+    assert collect().json["notes"] == []
+    assert held("kept") == {
+        "best_raw_epoch_2.pth": {"model": 2},
+        "best_ema_epoch_3.pth": {"model": -3},
+        "last_epoch_3.pth": {"model": 3, "model_ema": -3},
+    }
+    assert Path("kept/log_rank0.txt").read_text() == logs.vmamba()
+    assert (Path("kept/config.json").is_file(), snapshot("run")) == (True, before)
+    assert list(pipeline.inspect("kept/best_ema_epoch_3.pth").checkpoint.weights) == ["ema"]
+    assert {saved.name: saved.best_of for saved in pipeline.inspect("kept").checkpoints}["best_raw_epoch_2.pth"] == [
+        "raw"
+    ]
+
+
+def test_a_best_epoch_that_was_not_saved_is_not_credited_to_another(collect):
+    Path("run/ckpt_epoch_2.pth").unlink()
+    run = collect()
+    best = next(file for file in run.json["files"] if file["role"] == "best_raw")
+    assert (best["step"], best["score"], held("kept")[best["name"]]) == (3, 58.25, {"model": 3})
+    assert "2 with top1 63.875, has no checkpoint. The best saved one is 3, with 58.25" in run.json["notes"][0]
+
+
+def test_nothing_is_overwritten_without_update(collect):
+    assert (collect("--dry-run").status, Path("kept").exists()) == (0, False)
+    collect()
+    assert {file["action"] for file in collect().json["files"]} == {"unchanged"}
+    Path("run/log_rank0.txt").write_text(logs.vmamba().replace("41.500", "99.000"))
+    before = snapshot("kept")
+    assert ([collect().status, collect("--update", "--dry-run").status], snapshot("kept")) == ([2, 0], before)
+    assert collect("--update").status == 0
+    assert held("kept")["best_raw_epoch_1.pth"] == {"model": 1}
+    assert sorted(path.name for path in Path().iterdir()) == ["kept", "run"]
+
+
+def test_logs_only_whole_and_a_single_checkpoint(collect):
+    assert [file["role"] for file in collect("--logs-only").json["files"]] == ["config", "log"]
+    collect("--whole", "--weights", "raw")
+    assert sha256_of(Path("kept/best_raw_epoch_2.pth")) == sha256_of(Path("run/ckpt_epoch_2.pth"))
+    collect("--weights", "ema", source="run/ckpt_epoch_1.pth", out="one")
+    assert held("one") == {"ckpt_epoch_1_ema.pth": {"model": -1}}
+    assert collect(out="run/kept").status == 2
+
+
+@pytest.mark.parametrize("ema", [False, True])
+def test_a_detection_run_that_was_resumed_keeps_its_meta(ema, command):
+    lines = logs.mmengine("coco/bbox_mAP", 0.01).splitlines(keepends=True)
+    for stamp, part in (("20250301_090000", lines[:6]), ("20250301_100000", lines[6:])):
+        Path("det", stamp).mkdir(parents=True)
+        Path("det", stamp, f"{stamp}.log").write_text("".join(part))
+    Path("det/retinanet.py").write_text("model = dict()\n")
+    for epoch in (1, 3, 4):
+        both = {
+            "state_dict": state(-epoch),
+            "ema_state_dict": {"steps": torch.tensor(1), "module.w": state(epoch)["w"]},
+        }
+        content = {"meta": {"epoch": epoch}, "optimizer": state(9)} | (both if ema else {"state_dict": state(epoch)})
+        torch.save(content, f"det/epoch_{epoch}.pth")
+    run = command("collect", "det", "--out", "kept")
+    name = f"best_{'ema' if ema else 'raw'}_epoch_3.pth"
+    assert held("kept")[name] == {"meta": {"epoch": 3}, "state_dict": -3 if ema else 3}
+    assert [file["role"] for file in run.json["files"]] == ["config", "log", "log", name[:8], "last"]
+    assert run.json["files"][3]["score"] == 63.875
