@@ -35,7 +35,7 @@ def plan(
         access.require_token(recipe.publish)
 
     named = "evaluate" not in skipped and recipe.evaluate.dataset != "auto"
-    dataset = locate_dataset(recipe, cache) if named else None
+    dataset = _enough_photos(recipe, cache, pushing) if named else None
 
     with recipe.blaming("source" if name == recipe.source else ""):
         found = own.identify(name, recipe, cache)
@@ -67,9 +67,7 @@ def plan(
     if why := _no_accuracy(source, named):
         skipped, dataset = {"evaluate": f"no accuracy is claimed, since {why}"} | skipped, None
     elif not (dataset or "evaluate" in skipped):
-        dataset = locate_dataset(recipe, cache)
-    if dataset and pushing and (at_most := _at_most(dataset, recipe)):
-        recipe.evaluate.require_claim(at_most, dataset.name)
+        dataset = _enough_photos(recipe, cache, pushing)
 
     target = access.locate(recipe.publish, source.name, account) if pushing or recipe.publish.repo else None
     if target and pushing and target.repo.lower() == str(source.repo).lower() and not (target.pr or target.replace):
@@ -117,8 +115,11 @@ def _no_accuracy(source: Source, named: bool) -> str | None:
     return None if named or head.label_set else "its classes are no ImageNet's, and no --dataset was given"
 
 
-def _at_most(dataset: Dataset, recipe: Recipe) -> int | None:
-    return min((size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)), default=None)
+def _enough_photos(recipe: Recipe, cache: Cache, pushing: bool) -> Dataset:
+    dataset = locate_dataset(recipe, cache)
+    if pushing and (sizes := [size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)]):
+        recipe.evaluate.require_claim(min(sizes), dataset.name)
+    return dataset
 
 
 def locate_dataset(recipe: Recipe, cache: Cache) -> Dataset:

@@ -6,6 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 import pipeline
+from pipeline import families
 from pipeline.cli import main
 from pipeline.families import swin
 from tests.support import micro, outside
@@ -44,7 +45,7 @@ def test_without_a_token_the_run_ends_with_a_summary_and_how_to_push(hub, photo_
 
 def test_a_failed_check_publishes_nothing_and_leaves_no_folder(cli, hub, token, empty_cache, monkeypatch):
     wrong = dataclasses.replace(swin.FAMILY, config=lambda model: swin.config(model) | {"layer_norm_eps": 1e-6})
-    monkeypatch.setattr(swin, "FAMILY", wrong)
+    monkeypatch.setitem(families.known(), "swin", wrong)
     for _ in range(2):  # the failure must not be cached as a pass
         run = cli(micro.NAME, "--skip", "evaluate")
         assert (run.status, run.json["ok"], run.json["folder"], hub.writes) == (1, False, None, [])
@@ -77,7 +78,7 @@ def test_until_stops_early(cli):
 @pytest.mark.parametrize(
     ("args", "cause"),
     [
-        (["resnet18"], "supported families are: swin"),
+        (["resnet18d", "--format", "transformers"], "Transformers' ResNet lacks"),
         (["missing.yaml"], "Cannot read the recipe missing.yaml"),
         ([micro.NAME, "--until", "upload"], "no stage named upload"),
         ([micro.NAME, "--skip", "verify"], "verify cannot be skipped"),

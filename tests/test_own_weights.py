@@ -3,7 +3,6 @@
 import argparse
 import json
 import re
-import shutil
 from pathlib import Path
 
 import pytest
@@ -307,4 +306,18 @@ def test_a_real_training_with_timms_saver_goes_from_its_folder_to_a_release(cli,
     files = hub.repos[f"{USER}/run"].files
     assert files["curves.png"].startswith(b"\x89PNG")
     assert json.loads(files["config.json"])["label2id"] == {"ash": 0, "elm": 1, "oak": 2}
-    shutil.copytree(run.json["folder"], "/tmp/w/real_release", dirs_exist_ok=True)  # LOOK
+
+
+def test_a_timm_name_wins_over_a_folder_that_is_spelled_the_same(cli):
+    runs = [cli(micro.NAME, "--skip", "evaluate", "--out", ".") for _ in range(2)]
+    assert [(run.status, run.json["revision"]) for run in runs] == [(0, "a" * 40)] * 2
+
+
+def test_without_a_log_the_savers_own_best_is_taken(cli):
+    Path("run").mkdir()
+    for name, seed in (("model_best", 1), ("last", 2)):
+        weights = {"state_dict": net(seed).state_dict(), "state_dict_ema": net(10 + seed).state_dict()}
+        torch.save(weights | {"arch": micro.BARE, "epoch": seed, "version": 2}, f"run/{name}.pth.tar")
+    run = cli("run", "--weights", "best")
+    assert_is(run, net(11))
+    assert (run.json["training"]["score"], "by its name" in run.json["notes"][0]) == (None, True)

@@ -53,7 +53,7 @@ def run(work: Path, origin: Origin, model: Model, settings: Configure) -> Origin
 def layers(cfg: Mapping[str, Any], role: str) -> list[str]:
     """The names of the `first_conv` or the `classifier`, of which some models have two."""
     names = cfg.get(role)
-    return list(names) if isinstance(names, list | tuple) else [str(names)]
+    return list(names) if names and isinstance(names, list | tuple) else [str(names)]
 
 
 def with_preprocessing(blueprint: Blueprint, stated: Mapping[str, Any]) -> Blueprint:

@@ -15,7 +15,7 @@ from pipeline.sources import adapting, loading, recorded, timm_folder, timm_mode
 from pipeline.training import checkpoint, curves, fitting
 from pipeline.training.checkpoint import Checkpoint, Tensors
 from pipeline.training.choice import Chooser, Pick
-from pipeline.training.run_folder import Run
+from pipeline.training.run_folder import Run, is_transformers
 
 _SETTINGS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
 
@@ -28,7 +28,7 @@ def run(work: Path, origin: Origin, path: Path, around: Run | None, recipe: Reci
     chooser = Chooser(folder, paths, recipe.fetch.metric, alone=not path.is_dir())
     pick = chooser.pick(recipe.fetch.weights)
     notes: list[str] = []
-    if (pick.path.parent / "trainer_state.json").is_file() and (pick.path.parent / CONFIG).is_file():
+    if is_transformers(pick.path):
         model = _from_trainer(work, pick.path, folder.folder)
     else:
         model, notes = _from_checkpoint(work, pick, folder.settings, recipe.configure)

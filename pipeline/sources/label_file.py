@@ -29,7 +29,7 @@ def given(option: str | None) -> str | list[str] | None:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES // 10**6} MB")
-        return parse(path.read_text(encoding="utf-8-sig"), table=path.suffix.lower() in (".csv", ".tsv"))
+        return parse(path.read_text(encoding="utf-8-sig"), path.suffix.lower())
     except (ValueError, csv.Error, RecursionError) as error:
         raise InputError(
             f"Cannot read the labels in {option}: {error}.",
@@ -37,15 +37,15 @@ def given(option: str | None) -> str | list[str] | None:
         ) from None
 
 
-def parse(text: str, *, table: bool) -> list[str]:
+def parse(text: str, suffix: str) -> list[str]:
     lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip(' ,;\t"\xa0\x1a')]
-    if re.match(r'\s*(\[\s*["\[{]|\{)', text):
+    if suffix == ".json" or re.match(r'\s*(\[\s*["\[{]|\{)', text):
         names = _from_json(json.loads(text, object_pairs_hook=_without_repeats))
     else:
-        names = _from_table(lines) if table else _from_lines([line.strip() for line in lines])
+        names = _from_table(lines) if suffix in (".csv", ".tsv") else _from_lines([line.strip() for line in lines])
     if not names or not all(name.strip() for name in names):
         raise ValueError("a class has no name" if names else "it has none")
-    return [name.strip() for name in names]
+    return [name.strip(" \t\xa0\0") for name in names]
 
 
 def _from_lines(lines: list[str]) -> list[str]:
@@ -64,8 +64,8 @@ def _from_table(lines: list[str]) -> list[str]:
     # Whatever stands above the header is a title.
     start = next((n for n, row in enumerate(rows[:5]) if _header(row)), None)
     head, rows = ([], rows) if start is None else (rows[start], rows[start + 1 :])
-    if len(rows) == 1 and not head:
-        return rows[0]
+    if len(rows) < 2 and not head:
+        return rows[0] if rows else []
     width = max(map(len, rows), default=0)
     columns = {n: [row[n] if n < len(row) else "" for row in rows] for n in range(width)}
     columns = {n: cells for n, cells in columns.items() if any(cells)}
@@ -76,6 +76,8 @@ def _from_table(lines: list[str]) -> list[str]:
         [n for n in words if "name" in titled[n].lower()] or [n for n in words if _NAME.fullmatch(titled[n])] or words
     )
     indices = [n for n in numbers if _INDEX.fullmatch(titled[n]) or _NAME.fullmatch(titled[n])]
+    if not words and any(_INDEX.fullmatch(cell) for cell in head if cell):
+        raise ValueError("it has indices, and no names")
     if len(columns) == 1:
         return next(iter(columns.values()))
     if len(words) != 1 or (numbers and not indices):
@@ -92,11 +94,14 @@ def _cells(lines: Sequence[str]) -> list[list[str]]:
     separator = max(
         "\t;|,", key=lambda mark: (sum(mark in line for line in bare), mark == "," and not any(mark in b for b in bare))
     )
-    return [[cell.strip() for cell in row] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    rows = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
+    return [[" ".join(cell.split()) for cell in row] for row in rows]
 
 
 def _header(row: list[str]) -> bool:
-    return any(_NAME.fullmatch(cell) for cell in row) and not any(cell.isdecimal() for cell in row)
+    return any(_NAME.fullmatch(cell) or cell.lower() in ("index", "id") for cell in row) and not any(
+        cell.isdecimal() for cell in row
+    )
 
 
 def _from_json(document: Any) -> list[str]:
@@ -104,6 +109,8 @@ def _from_json(document: Any) -> list[str]:
         if document and all(isinstance(item, dict) and {"id", "name"} <= item.keys() for item in document):
             return _in_order([(item["id"], _text(item["name"])) for item in document])
         return list(map(_text, document))
+    if not isinstance(document, dict):
+        raise ValueError("it is neither a list nor an object")
     for key in ("id2label", "label2id", "label_names", "labels", "classes", "names", "categories"):
         if isinstance(document.get(key), list | dict):
             return _from_json(document[key])

@@ -25,13 +25,21 @@ def identify(typed: str, cache: Cache) -> Origin:
 
     name = typed.strip().removeprefix("hf-hub:")
     is_path = bool(set(name).intersection("/\\"))
-    if name.lower().startswith("timm/") or not (is_path or folder.is_file()):
-        found = cache.step("tag", typed, _Lookup, lambda work: _in_timm(typed, required=not is_path))
-        if found.origin:
-            return found.origin
+    may_be_tag = name.lower().startswith("timm/") or not (is_path or folder.is_file())
+    if may_be_tag and (found := tag(typed, cache, required=not is_path)):
+        return found
     if not download.may_be_repo(name):
         raise InputError(f"The model {typed} is not a folder.", _KINDS)
     return Origin(id=name, repo=name)
+
+
+def tag(typed: str, cache: Cache, *, required: bool = False) -> Origin | None:
+    def look_up(work: Path) -> _Lookup:
+        from pipeline.sources import registry
+
+        return _Lookup(origin=registry.lookup(typed) if required or registry.knows(typed) else None)
+
+    return cache.step("tag", [typed, required], _Lookup, look_up).origin
 
 
 def pin(origin: Origin, revision: str | None) -> Origin:
@@ -86,12 +94,6 @@ def files(origin: Origin, work: Path) -> Model:
 
 def cached_files(origin: Origin, cache: Cache) -> Model:
     return origin.local or cache.step("model", origin, Model, lambda work: files(origin, work))
-
-
-def _in_timm(typed: str, *, required: bool) -> _Lookup:
-    from pipeline.sources import registry
-
-    return _Lookup(origin=registry.lookup(typed) if required or registry.knows(typed) else None)
 
 
 def _needed(where: str, listed: Iterable[str]) -> list[str]:

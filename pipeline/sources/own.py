@@ -22,7 +22,10 @@ _GENERIC = re.compile(
 def identify(typed: str, recipe: Recipe, cache: Cache) -> Origin:
     """Any SOURCE. Makes no request."""
     path, hub_file = Path(typed).expanduser().absolute(), _HUB_FILE.fullmatch(typed)
-    if re.match(r"(?i)https?://", typed):
+    # With `--out .`, a release's folder is spelled like its tag.
+    if typed == path.name and path.exists() and (tag := origin.tag(typed, cache)):
+        found = tag
+    elif re.match(r"(?i)https?://", typed):
         found = Origin(id=release_name(typed), url=_public(typed), checkpoint=typed)
     elif typed and (path.is_file() or run_folder.is_run(path)):
         found = Origin(id=release_name(typed), checkpoint=str(path))
@@ -52,7 +55,7 @@ def release_name(typed: str) -> str:
     name = (
         path.resolve().name if path.is_dir() else re.sub(r"(?i)(\.(pth|pt|tar|ckpt|safetensors|bin))+$", "", path.name)
     )
-    if path.is_file() and _GENERIC.fullmatch(name) and Run(path.parent).logs:
+    if path.is_file() and _GENERIC.fullmatch(name) and Run(path.parent).has_log():
         name = f"{path.resolve().parent.name}-{name}"
     return re.sub(r"[^A-Za-z0-9_.-]+|[.-]{2,}", "-", name)[:80].strip(".-") or "model"
 
@@ -64,7 +67,7 @@ def prepare(pinned: Origin, recipe: Recipe, cache: Cache) -> Origin:
     shaping = settings.model_dump(exclude={"labels", "format"})
     if pinned.checkpoint:
         path = _on_disk(pinned, cache)
-        run = Run(path if path.is_dir() else path.parent)
+        run = Run.around(path)
         alone = not path.is_dir() and pinned.checkpoint != str(path)  # its neighbours are other downloads
         key = [pinned.id, path, path.stat().st_size, path.stat().st_mtime_ns, None if alone else run.stamp()]
 

@@ -28,7 +28,8 @@ def read(settings: Mapping[str, Any], meta: Mapping[str, Any]) -> Recorded:
 
 def _arguments(args: Mapping[str, Any]) -> Recorded:
     names = [args[key] for key in ("model", "model_name", "architecture", "arch") if isinstance(args.get(key), str)]
-    size = args.get("input_size") or args.get("img_size") or args.get("image_size")
+    extra = dict(args.get("model_kwargs") or {})
+    size = args.get("input_size") or args.get("img_size") or args.get("image_size") or extra.get("img_size")
     preprocessing = {key: args.get(key) for key in ("crop_mode", "interpolation", "mean", "std")} | {
         "input_size": list(size[-2:]) if isinstance(size, list | tuple) else size,
         "crop_pct": args.get("crop_pct") or args.get("eval_crop_ratio"),
@@ -37,7 +38,7 @@ def _arguments(args: Mapping[str, Any]) -> Recorded:
         usual = args["imagenet_default_mean_and_std"]
         preprocessing["mean"] = timm.data.IMAGENET_DEFAULT_MEAN if usual else timm.data.IMAGENET_INCEPTION_MEAN
         preprocessing["std"] = timm.data.IMAGENET_DEFAULT_STD if usual else timm.data.IMAGENET_INCEPTION_STD
-    model_args = {"global_pool": args.get("gp"), "bn_eps": args.get("bn_eps")} | dict(args.get("model_kwargs") or {})
+    model_args = {"global_pool": args.get("gp"), "bn_eps": args.get("bn_eps")} | extra
     known = next((name for name in names if timm.is_model(name)), names[0] if names else None)
     return Recorded(known, {key: value for key, value in model_args.items() if value is not None}, preprocessing)
 

@@ -66,6 +66,8 @@ class Chooser:
                 if asked in self.kinds(path):
                     note = f"The {asked} weights have no score. This is the best saved {self.unit} of the others."
                     return Pick(path, kinds[0], step, notes=(note,))
+        if named := self._named_best(asked):
+            return named
         path, last = self.last()
         held = self.kinds(path)
         if asked == "best" and (len(self.steps) > 1 or len(held) > 1):
@@ -77,6 +79,27 @@ class Chooser:
         checkpoint.read(path).tensors(kind)  # which says so if they are absent
         return Pick(
             path, kind, last, notes=("No checkpoint has a score, so this is the last.",) * (len(self.steps) > 1)
+        )
+
+    def _named_best(self, asked: str | None) -> Pick | None:
+        """Where no log decides, the file that the saver itself calls the best."""
+        named = [path for path in self.steps if "best" in path.name.lower()]
+        named = [path for path in named if ("ema" in path.name) == (asked == "ema")] or named
+        if len(named) != 1 or (asked is None and len(self.steps) == 1):
+            return None
+        saved = checkpoint.read(named[0])
+        # These three validate the EMA where there is one.
+        judged = "ema" in saved.weights and saved.layout.name in ("timm", "mmengine", "lightning")
+        kind: Kind = (
+            "ema"
+            if asked == "ema" or (asked != "raw" and judged)
+            else "raw"
+            if asked == "raw"
+            else next(iter(saved.weights))
+        )
+        saved.tensors(kind)  # which says so if they are absent
+        return Pick(
+            named[0], kind, self.steps[named[0]], notes=("No log gives it a score. It is the best by its name.",)
         )
 
     def kinds(self, path: Path) -> tuple[Kind, ...]:

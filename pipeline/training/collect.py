@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import CheckError, InputError
-from pipeline.records import WEIGHTS, Collected, CollectedFile, Kind, sha256_of
-from pipeline.training.run_folder import Run
+from pipeline.records import Collected, CollectedFile, Kind, sha256_of
+from pipeline.training.run_folder import Run, is_transformers
 
 
 class _Item(NamedTuple):
@@ -32,7 +32,7 @@ def run(
     """`given` is a run's folder, or one checkpoint."""
     if not given.exists():
         raise InputError(f"{given} does not exist.", "Give a run's folder, or a checkpoint.")
-    source = Run(given if given.is_dir() else given.parent)
+    source = Run.around(given)
     if given.is_dir() and out.resolve().is_relative_to(given.resolve()):
         raise InputError(f"{out} is within the run, which is never changed.", "Choose another --out.")
     items: list[_Item] = []
@@ -89,11 +89,11 @@ def _checkpoints(
         stem = f"{role}_{chooser.unit}_{step}" if step is not None else role
         stem = stem if given.is_dir() else f"{path.name.partition('.')[0]}_{role}"
         about = {"step": step, "weights": keep, "metric": chooser.metric if score is not None else None, "score": score}
-        if (path.parent / "trainer_state.json").is_file() and path.parent != source.folder:  # a model in a folder
+        if is_transformers(path) and (path.parent != source.folder or not given.is_dir()):
             files = sorted(path.parent.iterdir()) if whole else [path, *path.parent.glob("*config.json")]
             for file in filter(Path.is_file, files):
                 yield _Item(file, _entry(source.folder, file, Path(stem, file.name), role, **about))
-        elif whole or path.suffix == Path(WEIGHTS).suffix:
+        elif whole or path.suffix == ".safetensors":
             yield _Item(path, _entry(source.folder, path, Path(stem + _suffix(path)), role, **about))
         else:
             yield _Item(path, _entry(source.folder, path, Path(f"{stem}.pth"), role, **about), keep)

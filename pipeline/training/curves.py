@@ -136,11 +136,12 @@ def _plot(path: Path, lines: list[Line], fits: list[Fit], unit: str, view: View)
     from matplotlib.figure import Figure
 
     metrics, runs = (list(dict.fromkeys(getattr(line, field) for line in lines)) for field in ("metric", "run"))
+    height = max(2.6, 0.36 * sum(line.metric == metrics[0] for line in lines) + 0.2 * len(fits))  # for the legend
     # The default style, whatever a user's matplotlibrc says; names as text; and the same bytes each time.
     settings = {"text.parse_math": False, "font.size": 9, "svg.hashsalt": "", "svg.fonttype": "none"}
     with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(8, 0.6 + 2.6 * len(metrics)), layout="constrained")
+        figure = Figure(figsize=(8, 0.6 + height * len(metrics)), layout="constrained")
         panels = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
         for metric, axes in zip(metrics, panels, strict=True):
             own = [line for line in lines if line.metric == metric]
@@ -158,7 +159,8 @@ def _plot(path: Path, lines: list[Line], fits: list[Fit], unit: str, view: View)
             if metric == LOSS and view.loss_scale == "log":
                 axes.set_yscale("log")
                 axes.yaxis.set_major_formatter("{x:g}")
-                axes.yaxis.set_minor_formatter(ticker.LogFormatter())
+                axes.yaxis.set_minor_locator(ticker.LogLocator(subs=(2, 3, 5)))
+                axes.yaxis.set_minor_formatter("{x:g}")
             axes.grid(alpha=0.3)
             axes.spines[["top", "right"]].set_visible(False)
         panels[0].set(xlim=view.xlim, ylim=view.ylim)
@@ -171,7 +173,10 @@ def _draw(axes: Any, line: Line, panel: list[Line], colour: str, named: bool) ->
     """The drawn line and its legend, which the faint one behind an average does without."""
     siblings = [other.weights for other in panel if other.run == line.run]
     style = _STYLES.get(line.weights, {}) if len(siblings) > 1 else {}
-    points = line.points[:: math.ceil(len(line.points) / _MAX_POINTS)]
+    points = line.points
+    if line.weights == "average" and len(ends := {int(at): (at, loss) for at, loss in points}) >= 10:
+        points = list(ends.values())  # it starts anew with each epoch, and means the most at its end
+    points = points[:: math.ceil(len(points) / _MAX_POINTS)]
     (drawn,) = axes.plot(*zip(*points, strict=True), color=colour, marker="." if len(points) < 40 else "", **style)
     if style and line.weights == "current":
         return None

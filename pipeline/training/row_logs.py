@@ -9,40 +9,49 @@ from typing import Any
 from pydantic_core import from_json
 
 from pipeline.errors import InputError
+from pipeline.progress import log
 from pipeline.training.history import History, in_percent
 from pipeline.training.text_logs import DETECTION, OLD_FRACTIONS
 
 Row = dict[str, Any]
 
 _TRAINER_FRACTIONS = re.compile(r"(?i)accuracy|f1|precision|recall|iou|auc|_ma[pr](_|$)|top_?[15]|acc[15]?$")
-_HEADER = re.compile(rb'(?im)^[ "]*epoch[ "]*([,;\t|]).{0,2000}(eval|train)_')
+_HEADER = re.compile(rb'(?im)^(?=.*\bepoch\b)(?=.*\b(?:eval|train)[_ ])[\w "]+([,;\t|])[\w ",;\t|]+$')
+_KEPT = ("eval_", "train_loss")
 
 
 def read(data: bytes) -> History | None:
-    start = data[:100_000].lstrip()
+    start = re.sub(rb"^(\s*(#|//).*)*\s*", b"", data[:100_000])
     if start.startswith(b"{"):
         if b'"log_history"' in start:
             return _trainer(data)
         for sign, reader in _JSON_LINES:
             if sign.search(data):
                 return reader(data)
-    elif header := _HEADER.search(start[:10_000]):
+    elif header := _HEADER.search(b"\n".join(line[:2000] for line in start.split(b"\n", 20)[:20])):
         return _timm(data, header[1].decode())
     return None
 
 
 def _rows(data: bytes) -> Iterator[Row]:
-    for line in data.split(b"\n"):
+    broken = []
+    for number, line in enumerate(data.split(b"\n"), 1):
         if line[:1] == b"{" or line.lstrip()[:1] == b"{":
             try:
                 yield from_json(line)
             except ValueError:  # cut short when the run was killed
-                continue
+                broken.append(number)
+    if broken:
+        log.warning("Lines that are no whole JSON are left out: %d, first line %d.", len(broken), broken[0])
 
 
 def _numbers(row: Row, *prefixes: str) -> dict[str, float]:
-    wanted = ((name, value) for name, value in row.items() if name.startswith(prefixes or ""))
-    return {name.strip(): float(value) for name, value in wanted if type(value) in (int, float)}
+    found = {}
+    for name, value in row.items():
+        if name.startswith(prefixes or ""):
+            with suppress(ValueError, TypeError):  # some forks write numbers as text, but not all text is one
+                found[name.strip()] = float(value)
+    return found
 
 
 def _deit(data: bytes) -> History:
@@ -113,29 +122,25 @@ def _trainer(data: bytes) -> History:
 
 def _timm(data: bytes, separator: str) -> History:
     history, names = History("timm"), []
-    lines = data.decode(errors="replace").split("\n")
-    for number, cells in enumerate(csv.reader(lines, delimiter=separator), 1):
-        first = cells[0].strip().lower() if cells else ""
-        if first == "epoch":  # again after each resume, and then maybe with other columns
-            names = [cell.strip().lower() for cell in cells]
-        elif names and re.fullmatch(r"[0-9]+([.,]0*)?", first):
-            if len(cells) > len(names) and any(map(str.strip, cells[len(names) :])):
+    for number, cells in enumerate(csv.reader(data.decode(errors="replace").split("\n"), delimiter=separator), 1):
+        words = [cell.strip().lower() for cell in cells]
+        if "epoch" in words:  # again after each resume, and then maybe with other columns
+            names = [word.replace(" ", "_") for word in words]
+            continue
+        # A short row was cut, maybe within its last number.
+        row = dict(zip(names, words if len(words) >= len(names) else words[:-1], strict=False))
+        if epoch := re.fullmatch(r"([0-9]+)([.,]0*)?", row.get("epoch", "")):
+            if any(words[len(names) :]):
                 raise InputError(f"Row {number} has more cells than the header.", "Save it with a point for decimals.")
-            whole = cells if len(cells) >= len(names) else cells[:-1]  # else it was cut, maybe within a number
-            row = {
-                name: _cell(cell, number) for name, cell in zip(names, whole, strict=False) if name.startswith(_KEPT)
-            }
-            history.reach(epoch := int(re.split("[.,]", first)[0]))
-            if row.get("train_loss") is not None:
-                history.average[epoch] = row["train_loss"]  # type: ignore[assignment]
-            history.validate(epoch, _numbers(row, "eval_"))
+            values = {name: _cell(text, number) for name, text in row.items() if text and name.startswith(_KEPT)}
+            history.reach(step := int(epoch[1]))
+            if "train_loss" in values:
+                history.average[step] = values.pop("train_loss")
+            history.validate(step, {name: value for name, value in values.items() if name.startswith("eval_")})
     return history
 
 
-_KEPT = ("eval_", "train_loss")
-
-
-def _cell(text: str, row: int) -> float | None:
+def _cell(text: str, row: int) -> float:
     with suppress(ValueError):
-        return float(text.replace(",", ".")) if text.strip() else None
+        return float(text.replace(",", "."))
     raise InputError(f"In row {row}, {text[:40]!r} is no number.", "Correct it, or use the file as timm wrote it.")

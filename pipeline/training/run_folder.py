@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import yaml
 
@@ -16,16 +16,19 @@ from pipeline.records import CONFIG, Log
 from pipeline.training import logs
 from pipeline.training.history import History
 
-CHECKPOINT_SUFFIXES = (".pth", ".pt", ".tar", ".ckpt", ".safetensors", ".bin")
+CHECKPOINT_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar", ".ckpt", ".safetensors", ".bin")
 MAX_CONFIG_BYTES = 1_000_000
 
+_TRAINER_STATES = "trainer_state.json* checkpoint-*/trainer_state.json"
 # A run often holds one history in several forms. The first kind that has any training is used.
 _LOGS = (
-    "summary.csv*", "log_rank0.txt*", "log.txt*", "trainer_state.json* checkpoint-*/trainer_state.json",
-    "*.log *.log.gz */*.log */*.log.gz", "*.log.json*", "*/vis_data/scalars.json* vis_data/scalars.json*",
-    "*.txt *.txt.gz *.csv *.json *.json.gz *.jsonl *.out",
+    "summary.csv*", "log_rank0.txt*", "log.txt*", _TRAINER_STATES,
+    "*.log *.log.gz [0-9]*/*.log [0-9]*/*.log.gz", "*.log.json*",
+    "[0-9]*/vis_data/scalars.json* vis_data/scalars.json*",
 )  # fmt: skip
+_RENAMED_LOGS = "*.txt *.txt.gz *.csv *.json *.json.gz *.jsonl *.out"
 _CONFIGS = "*.yaml *.yml *.py config.json args.json hparams.json preprocessor_config.json"
+_IN_A_FOLDER = re.compile(r"model\.safetensors|pytorch_model\.bin")
 _STEP = re.compile(r"(?:(epoch)|(iter))[_=-]?([0-9]+)|checkpoint[_-]?([0-9]+)")
 
 
@@ -37,15 +40,29 @@ def is_run(folder: Path) -> bool:
     """As opposed to a model that Transformers or timm saved. The Trainer's folder can be both."""
     if not folder.is_dir():
         return False
-    with suppress(OSError, ValueError):
-        if {"model_type", "architecture", "pretrained_cfg"} & set(json.loads((folder / CONFIG).read_bytes())):
-            return any(folder.glob("checkpoint-*/trainer_state.json"))
-    return bool(Run(folder).checkpoints or Run(folder).files(*_LOGS[:-1]))
+    if {"model_type", "architecture", "pretrained_cfg"} & _config_keys(folder):
+        return bool(Run(folder).files(_TRAINER_STATES))
+    return bool(Run(folder).checkpoints) or Run(folder).has_log()
+
+
+def is_transformers(checkpoint: Path) -> bool:
+    """Whether it is the weights of a Transformers model, whose config lies beside it."""
+    keys = _config_keys(checkpoint.parent) if _IN_A_FOLDER.fullmatch(checkpoint.name) else set()
+    return "model_type" in keys and "pretrained_cfg" not in keys
+
+
+def _config_keys(folder: Path) -> set[str]:
+    with suppress(OSError, ValueError, TypeError):  # Swin's is YAML
+        return set(json.loads((folder / CONFIG).read_bytes()))
+    return set()
 
 
 def step_in_name(path: Path, unit: str) -> int | None:
     """The Trainer names the folder, and all others the file."""
-    name = path.parent.name if re.fullmatch(r"model\.safetensors|pytorch_model\.bin", path.name) else path.name
+    numbered = _IN_A_FOLDER.fullmatch(path.name) and re.fullmatch(
+        r"(checkpoint-|(best|last)_\w+_)\d+", path.parent.name
+    )
+    name = path.parent.name if numbered else path.name
     for epoch, iteration, number, bare in _STEP.findall(name):
         if bare or (epoch or iteration) == unit:
             return int(number or bare)
@@ -55,6 +72,15 @@ def step_in_name(path: Path, unit: str) -> int | None:
 @dataclass(frozen=True)
 class Run:
     folder: Path
+    log_patterns: tuple[str, ...] = (*_LOGS, _RENAMED_LOGS)
+
+    @classmethod
+    def around(cls, path: Path) -> Self:
+        """A single file may lie among anything, so beside it only a log of a usual name counts."""
+        return cls(path) if path.is_dir() else cls(path.parent, _LOGS)
+
+    def has_log(self) -> bool:
+        return bool(self.files(*_LOGS))
 
     def files(self, *patterns: str) -> list[Path]:
         """With numbers in their natural order, which is that of time."""
@@ -89,7 +115,7 @@ class Run:
     @cached_property
     def _read(self) -> tuple[list[Path], History | None]:
         only_tests: tuple[list[Path], History | None] = [], None
-        for patterns in _LOGS:
+        for patterns in self.log_patterns:
             paths, whole = [], None
             for path, history in _histories(self.files(patterns)):
                 paths.append(path)
@@ -120,7 +146,7 @@ class Run:
 
     def stamp(self) -> list[tuple[str, int, int]]:
         """Changes whenever a file that matters does, and reads none."""
-        paths = [*self.files(*_LOGS, _CONFIGS, "checkpoint-*/*.json"), *self.checkpoints]
+        paths = [*self.files(*self.log_patterns, _CONFIGS, "checkpoint-*/*.json"), *self.checkpoints]
         return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
 
 
@@ -142,8 +168,10 @@ def _histories(paths: list[Path]) -> Iterator[tuple[Path, History]]:
 
 
 class _TaglessLoader(yaml.SafeLoader):
-    """Reads a Python object as None, and builds none."""
+    """Builds no Python object: one that is written as a list, such as a tuple, is that list, and any other None."""
+
+    def construct_undefined(self, node: yaml.Node) -> Any:
+        return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else None
 
 
-_TaglessLoader.add_multi_constructor("", lambda loader, suffix, node: None)  # type: ignore[no-untyped-call]
-_TaglessLoader.add_constructor("tag:yaml.org,2002:python/tuple", lambda loader, node: loader.construct_sequence(node))
+_TaglessLoader.add_constructor(None, _TaglessLoader.construct_undefined)  # type: ignore[arg-type]

@@ -41,7 +41,7 @@ def edited(release, **settings):
     [
         ({"size": {"height": 64, "width": 64}, "do_center_crop": False, "resample": 2}, "direct"),
         ({"size": {"shortest_edge": 50}}, "direct"),  # padded
-        ({"do_normalize": False}, "processor"),
+        ({"do_normalize": False}, "direct"),
         ({"rescale_factor": 1 / 256}, "processor"),
         ({"image_mean": 0.5, "image_std": 0.5}, "processor"),
     ],

@@ -62,7 +62,9 @@ EDITS = {
     "model.safetensors": lambda files: {"model.safetensors": b"fine-tuned"},
     "config.json": lambda files: {"config.json": b"{}"},
     "release.json": lambda files: {"release.json": b'{"their": "own"}'},
-    "the edited line": lambda files: {"README.md": files["README.md"].replace(b"They are those", b"Those are they")},
+    "the edited line": lambda files: {
+        "README.md": files["README.md"].replace(b"The weights are those", b"Those are the weights")
+    },
     "not UTF-8": lambda files: {"README.md": b"\xff"},
 }
 

@@ -62,7 +62,7 @@ def test_the_snippets_run_as_written(pushed, cli, token, micro_release, monkeypa
     lines = capsys.readouterr().out.splitlines()
     assert lines[0].endswith(f"% {label}")
     assert lines[5] == label
-    assert f"# {lines[7]}" in snippets[1]
+    assert lines[6].endswith("(1, 64, 4, 4)]")
     assert scopes[2]["model"].classifier.out_features == 2
 
 

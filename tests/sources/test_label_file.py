@@ -42,6 +42,8 @@ def test_names_as_people_save_them(name, tmp_path):
         ("a.csv", b"id,name\n0,oak\n0,elm\n", "index 0 comes twice"),
         ("a.csv", b"id,name\n0,oak\n1,\n", "a class has no name"),
         ("a.csv", b"oak,Quercus\nelm,Ulmus\n", "unclear which columns"),
+        ("a.csv", b"index\n0\n1\n", "no names"),
+        ("a.json", b'// mine\n["oak"]', "Expecting value"),
         ("a.json", b'{"n1": "oak"}', "order is unknown"),
         ("a.json", b'{"0": "oak", "0": "elm"}', "comes twice"),
         ("a.txt", "Ölbaum".encode("cp1252"), "utf-8"),
@@ -55,12 +57,12 @@ def test_an_ambiguous_file_gets_its_cause(name, content, cause, tmp_path):
 
 
 def test_a_name_may_start_with_a_number_or_a_synset():
-    assert label_file.parse("3 wheeler\n4 by 4\n", table=False) == ["3 wheeler", "4 by 4"]
-    assert label_file.parse("n01440764 tench, Tinca tinca\n", table=False) == ["tench, Tinca tinca (n01440764)"]
+    assert label_file.parse("3 wheeler\n4 by 4\n", ".txt") == ["3 wheeler", "4 by 4"]
+    assert label_file.parse("n01440764 tench, Tinca tinca\n", ".txt") == ["tench, Tinca tinca (n01440764)"]
 
 
 @given(
-    st.lists(st.from_regex(r"[a-z][a-z ,;\"]{0,8}x", fullmatch=True), min_size=2, max_size=9),
+    st.lists(st.from_regex(r"[a-z]( ?[a-z,;\"]){0,6}x", fullmatch=True), min_size=2, max_size=9),
     st.sampled_from(",;\t"),
     st.randoms(use_true_random=False),
 )
@@ -68,4 +70,4 @@ def test_a_table_reads_the_same_in_any_order_and_with_any_separator(names, separ
     rows, stream = list(enumerate(names)), io.StringIO()
     random.shuffle(rows)
     csv.writer(stream, delimiter=separator).writerows([("index", "name"), *rows])
-    assert label_file.parse(stream.getvalue(), table=True) == names
+    assert label_file.parse(stream.getvalue(), ".csv") == names

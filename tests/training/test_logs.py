@@ -139,7 +139,8 @@ def test_mmpretrain_marks_the_raw_weights_where_it_scores_both(read):
 
 def test_a_summary_from_a_spreadsheet(read):
     text = "My run;;;\n;;;\n" + logs.summary().replace(",", ";").replace(".", ",").upper() + ";;;\n"
-    assert read(text).series == read(logs.summary()).series
+    backwards = "".join(",".join(row.split(",")[::-1]) + "\n" for row in logs.summary().split())
+    assert read(text).series == read(backwards).series == read(logs.summary()).series
 
 
 @pytest.mark.parametrize(
