@@ -47,6 +47,7 @@ benchmark: install
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --tenfold
 	$(BIN)/python benchmarks/release.py $(PHOTOS)
 	PYTHONPATH=. $(BIN)/python benchmarks/push.py
+	$(BIN)/python benchmarks/logs.py
 
 benchmark-gpu: install $(TIMM)/validate.py
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --device cuda --validate $(TIMM)/validate.py \

@@ -1,7 +1,6 @@
 """timm's pretrained tags, and the format that each gets. Imports torch only where the cache has no answer."""
 
-import gc
-from collections.abc import Iterable
+import zlib
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -44,15 +43,25 @@ def _all_tags(work: Path) -> _Names:
     return _Names(names=timm.list_pretrained())
 
 
-def _decide(names: Iterable[str]) -> _Listing:
+def _decide(names: list[str]) -> _Listing:
+    import loky
+    import timm
+
+    # A worker takes seconds to import timm, and knows no model that a calling program has registered.
+    workers = min(loky.cpu_count() - 1, 3) if len(names) > 1000 else 0
+    built_in = [name for name in names if timm.models.model_entrypoint(name).__module__.startswith("timm.")]
+    # By architecture, so that its tags share one build. This process has a head start, and takes a larger share.
+    owners = {name: zlib.crc32(name.partition(".")[0].encode()) % (2 * workers + 3) // 2 for name in built_in}
+    with loky.ProcessPoolExecutor(workers or 1) as pool:
+        shares = [pool.submit(_listed, [name for name in built_in if owners[name] == n]) for n in range(workers)]
+        found = _listed([name for name in names if owners.get(name, workers) >= workers])
+        found |= {name: tag for share in shares for name, tag in share.result().items()}
+    return _Listing(tags=[found[name] for name in names])
+
+
+def _listed(names: list[str]) -> dict[str, Listed]:
     from pipeline.sources import description
 
     defaults = recipe.load([], {}).configure
-    # Each model is thousands of short-lived objects, over which the collector would spend a sixth of the time.
-    thresholds = gc.get_threshold()
-    gc.set_threshold(200_000)
-    try:
-        choices = {name: description.of_tag(name, defaults) for name in names}
-    finally:
-        gc.set_threshold(*thresholds)
-    return _Listing(tags=[Listed(name=name, format=one.format, reason=one.reason) for name, one in choices.items()])
+    choices = {name: description.of_tag(name, defaults) for name in names}
+    return {name: Listed(name=name, format=one.format, reason=one.reason) for name, one in choices.items()}

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 from pipeline.records import Best, Kind, Log, Unit
@@ -31,8 +32,8 @@ class History:
     unit: Unit = "epoch"
     last: int | None = None
     scores: dict[Kind, dict[str, dict[int, float]]] = field(default_factory=lambda: {"raw": {}, "ema": {}})
-    current: dict[float, float] = field(default_factory=dict)  # the training loss, by position
-    average: dict[float, float] = field(default_factory=dict)
+    # The training loss, in pieces of positions and values.
+    losses: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: {"current": [], "average": []})
     tests: list[dict[str, Any]] = field(default_factory=list)
 
     def validate(self, step: int | None, scores: Scores, weights: Kind = "raw") -> None:
@@ -45,6 +46,9 @@ class History:
             for name, value in found.items():
                 self.scores[kind].setdefault(name, {})[step] = value
 
+    def add_loss(self, which: str, points: Mapping[Any, float]) -> None:
+        self.losses[which].append((list(points), list(points.values())))
+
     def reach(self, step: int) -> None:
         self.last = step
 
@@ -53,8 +57,8 @@ class History:
         self.tests += later.tests
         if later.last is not None:
             self.last, self.unit = later.last, later.unit
-        self.current |= later.current
-        self.average |= later.average
+        for which, pieces in later.losses.items():
+            self.losses[which] += pieces
         for kind, metrics in later.scores.items():
             for name, points in metrics.items():
                 self.scores[kind].setdefault(name, {}).update(points)
@@ -67,7 +71,7 @@ class History:
             kind: {name: pairs for name, points in metrics.items() if (pairs := _finite(points))}
             for kind, metrics in self.scores.items()
         }
-        diverged = [at for at, loss in (self.current or self.average).items() if not math.isfinite(loss)]
+        curves = {which: _curve(pieces) for which, pieces in self.losses.items()}
         return Log.model_construct(  # checking each point again would take as long as reading it
             dialect=self.dialect,
             unit=self.unit,
@@ -75,8 +79,8 @@ class History:
             series=series,
             best={kind: {name: best(name, pairs) for name, pairs in of.items()} for kind, of in series.items()},
             final={kind: {name: pairs[-1] for name, pairs in of.items()} for kind, of in series.items()},
-            loss={"current": _finite(self.current), "average": _finite(self.average)},
-            diverged=sorted(diverged),
+            loss={which: points for which, (points, _) in curves.items()},
+            diverged=curves["current"][1] or curves["average"][1],
             tests=self.tests,
         )
 
@@ -111,14 +115,31 @@ def _by_weights(scores: Scores, weights: Kind) -> dict[Kind, dict[str, float]]:
     plain: Kind = "ema" if any(name.endswith("_origin") for name in scores) else weights
     found: dict[Kind, dict[str, float]] = {}
     for written, value in scores.items():
-        name, marks = _EMA.subn("", written.removesuffix("_origin").removeprefix("coco/"))
-        if not _NO_METRIC.fullmatch(name):
-            kind: Kind = "raw" if written.endswith("_origin") else "ema" if marks else plain
-            name = next((usual for usual, pattern in _NAMES.items() if re.fullmatch(pattern, name)), name)
-            found.setdefault(kind, {})[name] = value
+        name, marked = _usual(written)
+        if name:
+            found.setdefault(marked or plain, {})[name] = value
     return found
 
 
-def _finite(points: Mapping[Any, float]) -> list[tuple[Any, float]]:
-    pairs = sorted(points.items())
-    return pairs if math.isfinite(sum(points.values())) else [pair for pair in pairs if math.isfinite(pair[1])]
+@lru_cache(4096)
+def _usual(written: str) -> tuple[str | None, Kind | None]:
+    """A metric's name, and the weights that it marks."""
+    name, marks = _EMA.subn("", written.removesuffix("_origin").removeprefix("coco/"))
+    if _NO_METRIC.fullmatch(name):
+        return None, None
+    name = next((usual for usual, pattern in _NAMES.items() if re.fullmatch(pattern, name)), name)
+    return name, "raw" if written.endswith("_origin") else "ema" if marks else None
+
+
+def _finite(points: Mapping[int, float]) -> list[tuple[int, float]]:
+    return sorted(pair for pair in points.items() if math.isfinite(pair[1]))
+
+
+def _curve(pieces: list[tuple[Any, Any]]) -> tuple[list[tuple[float, float]], list[float]]:
+    """The finite points in order, and the positions of the others."""
+    import numpy as np  # which a job that only pushes lacks
+
+    positions, values = (np.concatenate([[], *(piece[n] for piece in pieces)])[::-1] for n in (0, 1))
+    positions, latest = np.unique(positions, return_index=True)
+    finite = np.isfinite(values := values[latest])
+    return list(zip(positions[finite].tolist(), values[finite].tolist(), strict=True)), positions[~finite].tolist()

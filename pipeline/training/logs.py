@@ -22,7 +22,8 @@ class UnknownLogError(InputError):
 
 
 def read(path: Path) -> History:
-    data = _without_a_cut_number(_content(path).removeprefix(BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n"))
+    data = _content(path).removeprefix(BOM_UTF8)
+    data = _without_a_cut_number(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data)
     try:
         history = row_logs.read(data) or text_logs.read(data)
     except InputError as error:
@@ -42,7 +43,7 @@ def read(path: Path) -> History:
 def _content(path: Path) -> bytes:
     with path.open("rb") as stream:
         if stream.peek(2)[:2] != b"\x1f\x8b":
-            data = b"" if (size := path.stat().st_size) > MAX_BYTES else stream.read()
+            data = b"" if (size := path.stat().st_size) > MAX_BYTES else path.read_bytes()
         else:
             pieces, size = [], 0
             try:

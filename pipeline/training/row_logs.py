@@ -55,13 +55,14 @@ def _numbers(row: Row, *prefixes: str) -> dict[str, float]:
 
 
 def _deit(data: bytes) -> History:
-    history = History("deit-json")
+    history, losses = History("deit-json"), {}
     for row in _rows(data):
         if (epoch := row.get("epoch")) is not None:
             history.reach(epoch := int(epoch))
             if row.get("train_loss") is not None:
-                history.average[epoch] = float(row["train_loss"])
+                losses[epoch] = float(row["train_loss"])
         history.validate(epoch, _numbers(row, "test_", "val_", "ema_"))
+    history.add_loss("average", losses)
     return history
 
 
@@ -78,7 +79,7 @@ def _mmcv(data: bytes) -> History:
             at = None if row["mode"] == "test" else step if by_iter else row["epoch"]
             history.validate(at, in_percent(_numbers(row), OLD_FRACTIONS))
     per_epoch = max((iteration for _, iteration in losses), default=0) or 1
-    history.current = {i if by_iter else epoch - 1 + i / per_epoch: loss for (epoch, i), loss in losses.items()}
+    history.add_loss("current", {i if by_iter else e - 1 + i / per_epoch: loss for (e, i), loss in losses.items()})
     return history
 
 
@@ -95,7 +96,7 @@ def _mmengine(data: bytes) -> History:
                 losses[step] = float(row["loss"])
         else:
             history.validate(None if history.last is None else row.get("step"), in_percent(_numbers(row), DETECTION))
-    history.current = losses if history.unit == "iter" else {step / per_epoch: loss for step, loss in losses.items()}
+    history.add_loss("current", {step / per_epoch: loss for step, loss in losses.items()})
     return history
 
 
@@ -107,21 +108,22 @@ _JSON_LINES = (
 
 
 def _trainer(data: bytes) -> History:
-    history, ended = History("trainer", "iter"), False
+    history, ended, losses = History("trainer", "iter"), False, {}
     for row in from_json(data[: data.rfind(b"}") + 1] or b"{}", allow_partial=True).get("log_history", []):
         step = row["step"]
         # An evaluation after the end may be of the best weights, loaded again, and not of the last step's.
         ended = "train_runtime" in row or (ended and "loss" not in row)
         history.reach(step)
         if row.get("loss") is not None:
-            history.current[step] = float(row["loss"])
+            losses[step] = float(row["loss"])
         history.validate(None if ended else step, in_percent(_numbers(row, "eval_"), _TRAINER_FRACTIONS))
         history.validate(None, in_percent(_numbers(row, "test_"), _TRAINER_FRACTIONS))
+    history.add_loss("current", losses)
     return history
 
 
 def _timm(data: bytes, separator: str) -> History:
-    history, names = History("timm"), []
+    history, names, losses = History("timm"), [], {}
     for number, cells in enumerate(csv.reader(data.decode(errors="replace").split("\n"), delimiter=separator), 1):
         words = [cell.strip().lower() for cell in cells]
         if "epoch" in words:  # again after each resume, and then maybe with other columns
@@ -135,8 +137,9 @@ def _timm(data: bytes, separator: str) -> History:
             values = {name: _cell(text, number) for name, text in row.items() if text and name.startswith(_KEPT)}
             history.reach(step := int(epoch[1]))
             if "train_loss" in values:
-                history.average[step] = values.pop("train_loss")
+                losses[step] = values.pop("train_loss")
             history.validate(step, {name: value for name, value in values.items() if name.startswith("eval_")})
+    history.add_loss("average", losses)
     return history
 
 

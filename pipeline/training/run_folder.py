@@ -174,4 +174,4 @@ class _TaglessLoader(yaml.SafeLoader):
         return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else None
 
 
-_TaglessLoader.add_constructor(None, _TaglessLoader.construct_undefined)  # type: ignore[arg-type]
+_TaglessLoader.add_constructor(None, _TaglessLoader.construct_undefined)

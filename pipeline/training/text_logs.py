@@ -5,13 +5,17 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from heapq import merge
+from itertools import chain
+
+from pydantic_core import from_json
 
 from pipeline.records import Kind, Unit
 from pipeline.training.history import History, in_percent
 
 # Each pattern starts with plain text, which is searched for many times as fast as anything else.
-_NUMBER = rb"(-?(?:[0-9]+\.?[0-9]*(?:e[-+]?[0-9]+)?|nan|inf))"
-_UP_TO = rb".{0,1500}?"  # bounded, so that a file without line ends is still read in linear time
+_NUMBER = rb"(-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:e[-+]?[0-9]+)?+|nan|inf))"  # but for these two, as in JSON
+_COUNT = rb" *+([1-9][0-9]*+|0)"
+_UP_TO_LOSS = rb".{0,1500}loss(?<=\sloss)"  # bounded, so that a file without line ends is read in linear time
 
 DETECTION = re.compile(r"(^|/)(bbox_|segm_)?(m?AP|AR)(?![a-z])(?<!multi-label/mAP)")
 OLD_FRACTIONS = re.compile(
@@ -60,6 +64,11 @@ def _reached(reading: _Reading, line: re.Match[bytes]) -> None:
     reading.trained(int(line[1]))
 
 
+def _epoch_ended(reading: _Reading, line: re.Match[bytes]) -> None:
+    if epoch := re.search(rb"Epoch: \[([0-9]+)$", line.string[max(0, line.start() - 20) : line.start()]):
+        _reached(reading, epoch)
+
+
 def _evaluated(reading: _Reading, line: re.Match[bytes]) -> None:
     pairs = re.findall(rb"([A-Za-z][^\s:]*):? +" + _NUMBER + rb"(?![^\s,%])", line[0][2:])
     if scores := {name.decode(errors="replace"): float(value) for name, value in pairs}:
@@ -93,16 +102,15 @@ def _pairs(text: str) -> Iterator[tuple[str, float]]:
                 yield name.strip(), float(value)
 
 
-_WITH_AVERAGE = rb" +" + _NUMBER + rb" \(" + _NUMBER + rb"\)"
+_ITERATION = rb"\[" + _COUNT + rb"/" + _COUNT + rb"\]"
+_WITH_AVERAGE = rb" ++" + _NUMBER + rb" \(" + _NUMBER + rb"\)"
 _ACCURACY: dict[bytes, Handler] = {
     rb"\* Acc@1.{0,1500}": _evaluated,
     rb"Accuracy of the .{0,30}": _about_the_last,
     rb"Max .{0,20}": _about_the_last,
     rb"Resum(?:ing|e checkpoint)": _started,
-    rb"Full config saved": _started,
-    rb"Namespace\(": _started,
 }
-_MM_LOSS = rb" *([0-9]+)/([0-9]+)\]" + _UP_TO + rb" loss: " + _NUMBER + rb"(?![^\s,])"
+_MM_LOSS = _ITERATION + _UP_TO_LOSS + rb": " + _NUMBER + rb"(?![^\s,])"
 _MM_SCORES = rb"\((val|test)\) +((?:\[[ 0-9/]+\])+)(.*)"
 
 DIALECTS = (
@@ -111,23 +119,23 @@ DIALECTS = (
         (b"Train: [", b"Test: [0/"),
         "epoch",
         0,
-        rb"Train: \[([0-9]+)/[0-9]+\]\[([0-9]+)/([0-9]+)\]" + _UP_TO + rb"\sloss" + _WITH_AVERAGE,
-        _ACCURACY | {rb"EPOCH ([0-9]+) training takes": _reached},
+        rb"Train: \[" + _COUNT + rb"/[0-9]+\]" + _ITERATION + _UP_TO_LOSS + _WITH_AVERAGE,
+        _ACCURACY | {rb"Full config saved": _started, rb"EPOCH ([0-9]+) training takes": _reached},
     ),
     Dialect(
         "deit",
         (b"Epoch: [", b"* Acc@1"),
         "epoch",
         0,
-        rb"Epoch: \[([0-9]+)\] +\[ *([0-9]+)/([0-9]+)\]" + _UP_TO + rb" loss:" + _WITH_AVERAGE,
-        _ACCURACY | {rb"Epoch: \[([0-9]+)\] Total time": _reached},
+        rb"Epoch: \[" + _COUNT + rb"\] ++" + _ITERATION + _UP_TO_LOSS + rb":" + _WITH_AVERAGE,
+        _ACCURACY | {rb"Namespace\(": _started, rb"\] Total time": _epoch_ended},
     ),
     Dialect(
         "openmmlab",
         (b"Iter(train)", b"- Iter [", b"Iter(val)", b"Iter(test)"),
         "iter",
         0,
-        rb"Iter(?:\(train\))? +\[" + _MM_LOSS,
+        rb"Iter(?:\(train\))? +" + _MM_LOSS,
         {rb"Iter" + _MM_SCORES: _openmmlab, rb"Epoch" + _MM_SCORES: _openmmlab}
         | {rb"Saving checkpoint at ([0-9]+) iterations": _reached},
     ),
@@ -136,7 +144,7 @@ DIALECTS = (
         (b"Epoch(train)", b"- Epoch [", b"Epoch(val)", b"Epoch(test)"),
         "epoch",
         1,
-        rb"Epoch(?:\(train\))? +\[([0-9]+)\]\[" + _MM_LOSS,
+        rb"Epoch(?:\(train\))? +\[" + _COUNT + rb"\]" + _MM_LOSS,
         {rb"Epoch" + _MM_SCORES: _openmmlab},
     ),
 )
@@ -147,12 +155,20 @@ def read(data: bytes) -> History | None:
         return None
     reading, training, done = _Reading(History(dialect.name, dialect.unit)), re.compile(dialect.training), 0
     found = (_tagged(pattern, handler, data) for pattern, handler in dialect.lines.items())
+    numbers = []  # of the training lines, as text: converting all at once is several times as fast
+
+    def train(start: int, end: int) -> None:
+        if rows := training.findall(data, start, end):
+            reading.trained(int(rows[-1][0]))
+            numbers.append(b",".join(chain.from_iterable(rows)))
+
     for line, handler in merge(*found, key=lambda item: item[0].start()):
-        _train(reading, dialect, training.findall(data, done, line.start()))
+        train(done, line.start())
         handler(reading, line)
         done = max(done, line.end())
-    _train(reading, dialect, training.findall(data, done))
+    train(done, len(data))
     reading.trained(None)
+    _add_losses(reading.history, dialect, b",".join(numbers), training.groups)
     return reading.history
 
 
@@ -160,14 +176,14 @@ def _tagged(pattern: bytes, handler: Handler, data: bytes) -> Iterator[tuple[re.
     return ((line, handler) for line in re.finditer(pattern, data))
 
 
-def _train(reading: _Reading, dialect: Dialect, rows: list[tuple[bytes, ...]]) -> None:
-    if not rows:
-        return
-    reading.trained(int(rows[-1][0]))
+def _add_losses(history: History, dialect: Dialect, numbers: bytes, columns: int) -> None:
+    import numpy as np  # which a job that only pushes lacks
+
+    as_json = b"[%b]" % numbers.replace(b"-nan", b"nan").replace(b"nan", b"NaN").replace(b"inf", b"Infinity")
+    table = np.array(from_json(as_json), dtype=float).reshape(-1, columns).T
     if dialect.unit == "epoch":
-        positions = [int(row[0]) - dialect.first + int(row[1]) / (int(row[2]) or 1) for row in rows]
+        positions, losses = table[0] - dialect.first + table[1] / table[2].clip(1), table[3:]
     else:
-        positions = [int(row[0]) for row in rows]
-    losses = list(zip(*rows, strict=True))[3 if dialect.unit == "epoch" else 2 :]
-    for curve, values in zip((reading.history.current, reading.history.average), losses, strict=False):
-        curve.update(zip(positions, map(float, values), strict=True))
+        positions, losses = table[0], table[2:]
+    for which, values in zip(("current", "average"), losses, strict=False):
+        history.losses[which].append((positions, values))
