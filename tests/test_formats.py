@@ -212,3 +212,15 @@ def test_a_tag_whose_weights_are_no_safetensors(place, cli, hub, token, monkeypa
     if place == "URL":
         assert (manifest["license"]["id"], manifest["license"]["name"]) == ("other", "house-license")
         assert pipeline.push(run.json["folder"], repo=f"{USER}/small").publish.changed
+
+
+@pytest.mark.parametrize(
+    "tag", ["qwen3_vit_416m_enc.qwen3_5_9b", "vit_base_patch16_siglip_224.webli", "resnet50d.ra2_in1k"]
+)
+def test_transformers_builds_the_same_network_as_timm_from_the_config(tag, tmp_path):
+    configure.run(tmp_path, variants.described(tag))
+    with torch.device("meta"):
+        wrapped = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(tmp_path)).timm_model
+        wanted, again = (timm.create_model(name, num_classes=0) for name in (tag, f"local-dir:{tmp_path}"))
+    shapes = [{key: tensor.shape for key, tensor in model.state_dict().items()} for model in (wanted, wrapped, again)]
+    assert shapes[0] == shapes[1] == shapes[2]

@@ -9,6 +9,8 @@ from typing import Any, NoReturn
 import click
 
 import pipeline
+from pipeline.cli import runs
+from pipeline.cli.shared import JSON, METRIC, failing, report
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
@@ -44,8 +46,6 @@ _GATE = click.option(
     "--expect-top1", type=float, metavar="PERCENT", help="Fail significantly below this on ImageNet-val."
 )
 _CONFIG = click.option("--config", metavar="FILE", help="Recipe. A flag beats the recipe, which beats the defaults.")
-_METRIC = click.option("--metric", metavar="NAME", help="What best goes by.  [default: top1, bbox_mAP or mIoU]")
-_JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line on stdout.")
 
 
 def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -59,7 +59,7 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 @click.option("--license", metavar="ID", help="The release's licence.  [default: the source's]")
 @click.option("--arch", metavar="NAME", help="The timm architecture of a checkpoint.  [default: the run's]")
 @click.option("--weights", metavar="raw|ema|best", help="Of a checkpoint or run.  [default: best if known, else raw]")
-@_METRIC
+@METRIC
 @click.option("--labels", metavar="FILE|SET", help="The classes' names, or a label set such as imagenet-1k.")
 @click.option("--in-chans", type=int, metavar="N", help="Adapt the first convolution and the processor.")
 @click.option("--num-classes", type=int, metavar="N", help="Drop a background class, or make an untrained head.")
@@ -67,7 +67,7 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 @click.option("--format", metavar="auto|transformers|timm", help="auto is transformers where that is exact.")
 @click.option("--until", metavar="STAGE", help="Stop after fetch, configure, convert, verify, evaluate or card.")
 @click.option("--skip", metavar="evaluate", multiple=True, help="Measure and claim no accuracy.")
-@_with(*_SHARED, _GATE, _CONFIG, _JSON)
+@_with(*_SHARED, _GATE, _CONFIG, JSON)
 def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Fetch, configure, convert, verify, evaluate, document and publish each SOURCE.
 
@@ -76,14 +76,14 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """
     from pipeline import api
 
-    _report(api.run_all(sources, **options), as_json)
+    report(api.run_all(sources, **options), as_json)
 
 
 @main.command()
 @click.argument("model")
 @click.option("--labels", metavar="SET", help="The classes of a model that names none, such as imagenet-1k.")
 @click.option("--predictions", metavar="FILE", help="Write each photo's answers to this CSV file.")
-@_with(*_SHARED, _GATE, _CONFIG, _JSON)
+@_with(*_SHARED, _GATE, _CONFIG, JSON)
 def evaluate(model: str, as_json: bool, **options: Any) -> None:
     """Measure the top-1 and top-5 accuracy of MODEL, through its own preprocessing.
 
@@ -98,14 +98,14 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
         except api.HubshipError as error:
             yield error.result or Unscored(model=model, error=error.failure())
 
-    _report(outcome(), as_json)
+    report(outcome(), as_json)
 
 
 @main.command()
 @click.argument("model")
 @click.option("--against", metavar="SOURCE", required=True, help="What MODEL was converted from.")
 @click.option("--source-revision", metavar="REV", help="Commit, tag or branch of SOURCE.  [default: main]")
-@_with(*_SHARED, _CONFIG, _JSON)
+@_with(*_SHARED, _CONFIG, JSON)
 def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
     """Audit MODEL against its SOURCE, with the checks that a release must pass. No remote code is run.
 
@@ -119,24 +119,24 @@ def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
         except api.HubshipError as error:
             yield error.result or api.Audit(ok=False, model=model, source=against, error=error.failure())
 
-    _report(outcome(), as_json)
+    report(outcome(), as_json)
 
 
 @main.command("list")
 @click.argument("pattern", default="*")
-@_JSON
+@JSON
 def list_models(pattern: str, as_json: bool) -> None:
     """Show timm's pretrained tags that fit the glob PATTERN, and the format that each gets. Downloads nothing."""
     from pipeline.cli import summary
 
-    with _failing(pattern, as_json):
+    with failing(pattern, as_json):
         tags = pipeline.list_models(pattern)
     click.echo("\n".join(tag.model_dump_json() for tag in tags) if as_json else summary.listing(tags))
 
 
 @main.command()
 @click.argument("folder")
-@_with(*_PUBLISHING, _CONFIG, _JSON)
+@_with(*_PUBLISHING, _CONFIG, JSON)
 def push(folder: str, as_json: bool, **options: Any) -> None:
     """Publish a FOLDER that `run` built, after rechecking every hash in its release.json."""
     from pipeline import api, catalogue
@@ -144,70 +144,15 @@ def push(folder: str, as_json: bool, **options: Any) -> None:
     def outcome() -> Iterator[Any]:
         yield catalogue.outcome(folder, lambda: api.push(folder, **options))
 
-    _report(outcome(), as_json)
-
-
-@main.command()
-@click.argument("path")
-@_JSON
-def inspect(path: str, as_json: bool) -> None:
-    """Show what a training log, a checkpoint or a run's folder holds."""
-    from pydantic_core import to_json
-
-    from pipeline.cli import training
-
-    with _failing(path, as_json):
-        found = pipeline.inspect(path)
-    fields = {"ok": True} | {key: value for key, value in found if key not in ("log", "checkpoint")}
-    click.echo(to_json(fields | dict(found.log or found.checkpoint or {})) if as_json else training.inspection(found))
-
-
-@main.command()
-@click.argument("logs", metavar="LOG...", nargs=-1, required=True)
-@click.option("--out", metavar="FILE", required=True, help="A .png, .svg or .csv.")
-@click.option("--metric", metavar="NAME", multiple=True, help="A panel each.  [default: the leading one, and loss]")
-@click.option("--xlim", type=(float, float), metavar="FROM TO", help="The steps to show.")
-@click.option("--ylim", type=(float, float), metavar="FROM TO", help="The range of the first metric.")
-@click.option("--loss-scale", metavar="linear|log|X", default="linear", help="The loss's axis, or a factor for it.")
-@click.option("--fit", type=(float, float), metavar="FROM TO", help="Fit a straight line to the first metric there.")
-@click.option("--extend-to", type=float, metavar="STEP", help="Extend that line.")
-@_JSON
-def curves(logs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> None:
-    """Draw the curves of each LOG or run's folder on one plot, or write their points as CSV."""
-    from pipeline.cli import training
-
-    with _failing(out, as_json):
-        fits = pipeline.curves(logs, out, **options)
-    click.echo(
-        json.dumps({"ok": True, "out": out, "fits": list(map(dict, fits))}) if as_json else training.curves(out, fits)
-    )
-
-
-@main.command()
-@click.argument("source", metavar="RUN")
-@click.option("--out", metavar="DIR", required=True, help="Where the copies go.")
-@click.option("--weights", type=click.Choice(["raw", "ema"], case_sensitive=False), help="Keep only these.")
-@_METRIC
-@click.option("--whole", is_flag=True, help="Keep the optimizer and all else, for resuming.")
-@click.option("--logs-only", is_flag=True, help="Copy only the config and the log.")
-@click.option("--update", is_flag=True, help="Replace files in DIR that differ.")
-@click.option("--dry-run", is_flag=True, help="Say what would be written.")
-@_JSON
-def collect(source: str, out: str, as_json: bool, **options: Any) -> None:
-    """Copy the config, the log, and the best raw, best EMA and last weights of RUN, a folder or a checkpoint."""
-    from pipeline.cli import training
-
-    with _failing(source, as_json):
-        done = pipeline.collect(source, out, **options)
-    click.echo(done.model_dump_json() if as_json else training.collected(done))
+    report(outcome(), as_json)
 
 
 @main.command()
 @click.option("--clean", is_flag=True, help="Remove all that no running process needs.")
-@_JSON
+@JSON
 def cache(clean: bool, as_json: bool) -> None:
     """Show where the cache is and how large."""
-    with _failing("cache", as_json):
+    with failing("cache", as_json):
         found = pipeline.cache(clean=clean)
     freed = f"; freed {found.freed / 1e9:.2f} GB" if clean else ""
     click.echo(found.model_dump_json() if as_json else f"{found.path}: {found.bytes / 1e9:.2f} GB{freed}")
@@ -216,17 +161,17 @@ def cache(clean: bool, as_json: bool) -> None:
 @main.command()
 @click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True)
 @click.option("--repo", metavar="NS/NAME", help="Destination; NS/ names a namespace.  [default: each recipe's]")
-@_JSON
+@JSON
 def matrix(recipes: tuple[str, ...], repo: str | None, as_json: bool) -> None:
     """Check each RECIPE, and print a GitHub Actions matrix of them and their destinations."""
     from pipeline import api
 
-    with _failing("matrix", as_json):
+    with failing("matrix", as_json):
         click.echo(json.dumps({"include": api.matrix(recipes, repo)}))
 
 
 @main.command()
-@_JSON
+@JSON
 def schema(as_json: bool) -> None:
     """Print the recipes' JSON Schema."""
     from pipeline.recipe.schema import build
@@ -234,17 +179,5 @@ def schema(as_json: bool) -> None:
     click.echo(json.dumps(build(), indent=None if as_json else 2))
 
 
-@contextmanager
-def _failing(command: str, as_json: bool) -> Iterator[None]:
-    from pipeline import api, catalogue
-
-    try:
-        yield
-    except api.HubshipError as error:
-        _report([catalogue.failed(command, error)], as_json)
-
-
-def _report(results: Iterable[Any], as_json: bool) -> NoReturn:
-    from pipeline.cli import reporting
-
-    reporting.report(results, as_json)
+for _command in (runs.inspect, runs.curves, runs.collect):
+    main.add_command(_command)

@@ -14,15 +14,19 @@ _OWN_CODE_ONLY = {"attn_implementation": None}
 
 
 @contextmanager
-def _without_loading_bar() -> Iterator[None]:
+def _quietly() -> Iterator[None]:
+    """Without the loading bar, and without warnings about what the checks report themselves."""
+
     def hidden(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return factory(*args, **kwargs | {"disable": True})
 
-    before = logging.set_tqdm_hook(hidden)
+    before, verbosity = logging.set_tqdm_hook(hidden), logging.get_verbosity()
+    logging.set_verbosity_error()
     try:
         yield
     finally:
         logging.set_tqdm_hook(before)
+        logging.set_verbosity(verbosity)
 
 
 def config(folder: Path) -> Any:
@@ -32,7 +36,7 @@ def config(folder: Path) -> Any:
 def model_and_report(folder: Path, *, head: bool = True, **settings: Any) -> tuple[Any, dict[str, Any]]:
     """The model, and Transformers' report of the keys that did not load."""
     auto = transformers.AutoModelForImageClassification if head else transformers.AutoModel
-    with _without_loading_bar():
+    with _quietly():
         model, report = auto.from_pretrained(
             folder, output_loading_info=True, trust_remote_code=False, **_OWN_CODE_ONLY, **settings
         )
@@ -45,7 +49,7 @@ def processor(folder: Path) -> Any:
 
 
 def pipeline(task: str, folder: Path, device: torch.device) -> Any:
-    with _without_loading_bar():
+    with _quietly():
         return transformers.pipeline(
             task, str(folder), device=device, trust_remote_code=False, model_kwargs=dict(_OWN_CODE_ONLY)
         )

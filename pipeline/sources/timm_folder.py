@@ -27,15 +27,26 @@ def config(blueprint: Blueprint, names: Sequence[str]) -> dict[str, Any]:
     if not names and infer_imagenet_subset(cfg):  # or both libraries would give the outputs ImageNet's names
         names = labels.placeholders(cfg["num_classes"])
     model_args.pop("num_classes", None)  # Transformers passes its own, and would raise
+    model, architecture = timm_model.build(blueprint), blueprint.architecture
+    if default and cfg.get("tag") not in (None, default.tag):  # a few builders look at the tag
+        as_default = default.to_dict() | {"num_classes": cfg["num_classes"]}
+        untagged = timm_model.build(
+            Blueprint(architecture=architecture, model_args=model_args, pretrained_cfg=as_default)
+        )
+        architecture += f".{cfg['tag']}" * (_shapes(untagged) != _shapes(model))
     return {
         "model_type": "timm_wrapper",
-        "architecture": blueprint.architecture,
+        "architecture": architecture,
         "num_classes": cfg["num_classes"],
-        "num_features": timm_model.build(blueprint).num_features,
+        "num_features": model.num_features,
         **({"model_args": model_args} if model_args else {}),
         "pretrained_cfg": cfg,
         **({"label_names": list(names)} if names else {}),
     }
+
+
+def _shapes(model: Any) -> dict[str, torch.Size]:
+    return {key: tensor.shape for key, tensor in model.state_dict().items()}
 
 
 def write(folder: Path, blueprint: Blueprint, names: Sequence[str], state: Mapping[str, torch.Tensor]) -> Model:

@@ -11,7 +11,7 @@ from pydantic_core import from_json
 from pipeline.errors import InputError
 from pipeline.progress import log
 from pipeline.training.history import History, in_percent
-from pipeline.training.text_logs import DETECTION, OLD_FRACTIONS
+from pipeline.training.text_logs import DETECTION, OLD_FRACTIONS, segmentation_scores
 
 Row = dict[str, Any]
 
@@ -75,6 +75,8 @@ def _mmcv(data: bytes) -> History:
             history.last = step = row[history.unit]
             if "loss" in row:
                 losses[row.get("epoch", 1), row["iter"]] = float(row["loss"])
+            if "mIoU" in row:  # as in the printed log
+                history.validate(step, segmentation_scores(_numbers(row)))
         elif row.get("mode") in ("val", "test"):
             at = None if row["mode"] == "test" else step if by_iter else row["epoch"]
             history.validate(at, in_percent(_numbers(row), OLD_FRACTIONS))

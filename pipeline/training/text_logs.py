@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field
 from heapq import merge
 from itertools import chain
@@ -79,7 +78,7 @@ def _evaluated(reading: _Reading, line: re.Match[bytes]) -> None:
 def _about_the_last(reading: _Reading, line: re.Match[bytes]) -> None:
     named = line.string[max(0, line.start() - 5) : line.end()]  # some write "EMA" first
     # After the only evaluation, a line about the EMA's maximum is just a running figure.
-    if len(reading.kinds) > line[0].startswith(b"Max") and re.search(rb"(?i)(?<![a-z])ema(?![a-z])", named):
+    if len(reading.kinds) > line[0].startswith(b"ax ") and re.search(rb"(?i)(?<![a-z])ema(?![a-z])", named):
         reading.kinds[-1] = "ema"
 
 
@@ -87,19 +86,30 @@ def _openmmlab(reading: _Reading, line: re.Match[bytes]) -> None:
     mode, brackets, text = line.groups()
     if b"eta: " in text:  # progress
         return
-    scores = dict(_pairs(text.decode(errors="replace")))
+    scores = dict(_pairs(text))
     # Only mmengine counts batches as done/all, and only before it were segmentation scores fractions.
     scores = in_percent(scores, DETECTION if b"/" in brackets else OLD_FRACTIONS)
     epoch = re.match(rb"\[ *([0-9]+)\]\[", brackets) if reading.history.unit == "epoch" else None
     reading.history.validate(None if mode == b"test" else int(epoch[1]) if epoch else reading.step, scores)
 
 
-def _pairs(text: str) -> Iterator[tuple[str, float]]:
-    for pair in re.split(r",\s|\s\s|\t", text):
-        name, _, value = pair.rpartition(": ")
-        with suppress(ValueError):  # such as a row to copy and paste
-            if name:
-                yield name.strip(), float(value)
+def _scores_in_training(reading: _Reading, line: re.Match[bytes]) -> None:
+    """Some versions of mmcv print a validation's scores within that iteration's training line."""
+    start = line.string[max(0, line.start() - 1500) : line.start()].rpartition(b"\n")[2]
+    if header := re.search(rb"Iter \[([0-9]+)/", start):
+        _reached(reading, header)
+        reading.history.validate(reading.step, segmentation_scores(dict(_pairs(start[header.end() :] + line[0]))))
+
+
+def segmentation_scores(row: dict[str, float]) -> dict[str, float]:
+    return in_percent({name: value for name, value in row.items() if OLD_FRACTIONS.search(name)}, OLD_FRACTIONS)
+
+
+def _pairs(text: bytes) -> Iterator[tuple[str, float]]:
+    # Some versions of mmengine put nothing between a value and the next name.
+    for name, value, more in re.findall(rb"([^:,\t]{1,200}): " + _NUMBER + rb"((?: -?[0-9][0-9.]*)*)", text):
+        if not more:  # else it is a row to copy and paste
+            yield name.rstrip().rpartition(b"  ")[2].strip().decode(errors="replace"), float(value)
 
 
 _ITERATION = rb"\[" + _COUNT + rb"/" + _COUNT + rb"\]"
@@ -107,7 +117,7 @@ _WITH_AVERAGE = rb" ++" + _NUMBER + rb" \(" + _NUMBER + rb"\)"
 _ACCURACY: dict[bytes, Handler] = {
     rb"\* Acc@1.{0,1500}": _evaluated,
     rb"Accuracy of the .{0,30}": _about_the_last,
-    rb"Max .{0,20}": _about_the_last,
+    rb"ax (?i:acc|ema).{0,20}": _about_the_last,
     rb"Resum(?:ing|e checkpoint)": _started,
 }
 _MM_LOSS = _ITERATION + _UP_TO_LOSS + rb": " + _NUMBER + rb"(?![^\s,])"
@@ -137,7 +147,7 @@ DIALECTS = (
         0,
         rb"Iter(?:\(train\))? +" + _MM_LOSS,
         {rb"Iter" + _MM_SCORES: _openmmlab, rb"Epoch" + _MM_SCORES: _openmmlab}
-        | {rb"Saving checkpoint at ([0-9]+) iterations": _reached},
+        | {rb"Saving checkpoint at ([0-9]+) iterations": _reached, rb", mIoU: .*": _scores_in_training},
     ),
     Dialect(
         "openmmlab",

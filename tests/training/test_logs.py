@@ -118,6 +118,10 @@ def test_a_resume_evaluates_once_and_a_repeated_epoch_replaces_the_earlier(read)
             "mmengine - INFO - Epoch(test) [9/9]  coco/bbox_mAP: 0.4270  coco/bbox_mAP_s: -1.0000  time: 0.1",
             {"bbox_mAP": 42.7},
         ),
+        (
+            "mmengine - INFO - Epoch(test) [9/9]  accuracy/top1: 80.5000data_time: 0.5454  time: 0.5699  ",
+            {"top1": 80.5},
+        ),
         ("mmengine - INFO - Iter(test) [9/9]    aAcc: 0.9000  mIoU: 0.4700  time: 0.1", {"aAcc": 0.9, "mIoU": 0.47}),
         (
             "mmseg - INFO - Iter(val) [250]\tmIoU: 0.4700, IoU.chest of drawers: 0.2500",
@@ -135,6 +139,17 @@ def test_a_run_that_only_tests(line, scores, read):
 def test_mmpretrain_marks_the_raw_weights_where_it_scores_both(read):
     series = read(logs.mmengine("accuracy/top1_origin: 5.0000  accuracy/top1")).series
     assert (series["raw"]["top1"][0], series["ema"]["top1"][0]) == ((1, 5.0), (1, RAW[0]))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "mmseg - INFO - Iter [400/800]\tlr: 1.0e-03, eta: 0:01:00, aAcc: 0.9000, mIoU: 0.4700, decode.acc_seg: 80.0, loss: 0.5",
+        '{"mode": "train", "epoch": 3, "iter": 400, "aAcc": 0.9, "mIoU": 0.47, "decode.acc_seg": 80.0, "loss": 0.5}',
+    ],
+)
+def test_scores_within_a_training_line(line, read):
+    assert read(line + "\n").series["raw"] == {"aAcc": [(400, 90)], "mIoU": [(400, 47)]}
 
 
 def test_a_summary_from_a_spreadsheet(read):

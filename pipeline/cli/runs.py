@@ -1,0 +1,68 @@
+"""The commands that read a training run."""
+
+import json
+from typing import Any
+
+import click
+
+import pipeline
+from pipeline.cli.shared import JSON, METRIC, failing
+
+
+@click.command()
+@click.argument("path")
+@JSON
+def inspect(path: str, as_json: bool) -> None:
+    """Show what a training log, a checkpoint or a run's folder holds."""
+    from pydantic_core import to_json
+
+    from pipeline.cli import run_summary
+
+    with failing(path, as_json):
+        found = pipeline.inspect(path)
+    fields = {"ok": True} | {key: value for key, value in found if key not in ("log", "checkpoint")}
+    click.echo(
+        to_json(fields | dict(found.log or found.checkpoint or {})) if as_json else run_summary.inspection(found)
+    )
+
+
+@click.command()
+@click.argument("logs", metavar="LOG...", nargs=-1, required=True)
+@click.option("--out", metavar="FILE", required=True, help="A .png, .svg or .csv.")
+@click.option("--metric", metavar="NAME", multiple=True, help="A panel each.  [default: the leading one, and loss]")
+@click.option("--xlim", type=(float, float), metavar="FROM TO", help="The steps to show.")
+@click.option("--ylim", type=(float, float), metavar="FROM TO", help="The range of the first metric.")
+@click.option("--loss-scale", metavar="linear|log|X", default="linear", help="The loss's axis, or a factor for it.")
+@click.option("--fit", type=(float, float), metavar="FROM TO", help="Fit a straight line to the first metric there.")
+@click.option("--extend-to", type=float, metavar="STEP", help="Extend that line.")
+@JSON
+def curves(logs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> None:
+    """Draw the curves of each LOG or run's folder on one plot, or write their points as CSV."""
+    from pipeline.cli import run_summary
+
+    with failing(out, as_json):
+        fits = pipeline.curves(logs, out, **options)
+    click.echo(
+        json.dumps({"ok": True, "out": out, "fits": list(map(dict, fits))})
+        if as_json
+        else run_summary.curves(out, fits)
+    )
+
+
+@click.command()
+@click.argument("source", metavar="RUN")
+@click.option("--out", metavar="DIR", required=True, help="Where the copies go.")
+@click.option("--weights", type=click.Choice(["raw", "ema"], case_sensitive=False), help="Keep only these.")
+@METRIC
+@click.option("--whole", is_flag=True, help="Keep the optimizer and all else, for resuming.")
+@click.option("--logs-only", is_flag=True, help="Copy only the config and the log.")
+@click.option("--update", is_flag=True, help="Replace files in DIR that differ.")
+@click.option("--dry-run", is_flag=True, help="Say what would be written.")
+@JSON
+def collect(source: str, out: str, as_json: bool, **options: Any) -> None:
+    """Copy the config, the log, and the best raw, best EMA and last weights of RUN, a folder or a checkpoint."""
+    from pipeline.cli import run_summary
+
+    with failing(source, as_json):
+        done = pipeline.collect(source, out, **options)
+    click.echo(done.model_dump_json() if as_json else run_summary.collected(done))
