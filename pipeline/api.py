@@ -57,15 +57,18 @@ class PushOptions(TypedDict, total=False):
     config: StrPath | None
 
 
-class Options(_Shared, PushOptions, total=False):
-    """The options of `python -m pipeline run`."""
-
-    out: StrPath | None
-    license: str | None
+class _Own(TypedDict, total=False):
     arch: str | None
     weights: Literal["raw", "ema", "best"] | None
     metric: str | None
     labels: StrPath | None
+
+
+class Options(_Shared, _Own, PushOptions, total=False):
+    """The options of `python -m pipeline run`."""
+
+    out: StrPath | None
+    license: str | None
     in_chans: int | None
     num_classes: int | None
     ray: str | None
@@ -83,7 +86,7 @@ class EvaluateOptions(_Shared, total=False):
     expect_top1: float | None
 
 
-class VerifyOptions(_Shared, total=False):
+class VerifyOptions(_Shared, _Own, total=False):
     """The options of `python -m pipeline verify`."""
 
     source_revision: str | None

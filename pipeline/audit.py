@@ -7,7 +7,7 @@ from pipeline import housekeeping, preflight, runner
 from pipeline.errors import CheckError, InputError, reporting_file_errors
 from pipeline.recipe import Recipe
 from pipeline.records import Audit, AuditCheck, Changed, Evaluated, Labels, Model, Record, Sample
-from pipeline.sources import origin
+from pipeline.sources import label_file, origin, own
 from pipeline.workdir import Cache
 
 
@@ -23,17 +23,17 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
     cache: Cache = known["cache"]
     with reporting_file_errors(), housekeeping.in_use():
         dataset = preflight.locate_dataset(recipe, cache) if recipe.evaluate.dataset != "auto" else None
-        audited, original = origin.identify(model, cache), origin.identify(source, cache)
+        audited, original = origin.identify(model, cache), own.identify(source, recipe, cache)
+        given = label_file.given(recipe.configure.labels)
         if audited.is_tag and not audited.repo:
             raise InputError(f"{audited.id} has no repo to audit.", "Give it as --against.")
         # A tag's repo is audited as its consumers get it, with its own config.
         audited = origin.pin(audited.model_copy(update={"is_tag": False}), recipe.fetch.revision)
-        original = origin.pin(original, source_revision)
+        original = own.prepare(origin.pin(original, source_revision), recipe, cache)
         ours, theirs = (origin.cached_files(one, cache) for one in (audited, original))
         theirs = theirs.model_copy(update={"resolution": recipe.configure.resolution})
-        found = cache.step(
-            "audit", [ours, theirs, recipe.device], _Checked, lambda _: _check(ours, theirs, recipe.device)
-        )
+        inputs = (ours, theirs, given, recipe.device)
+        found = cache.step("audit", inputs, _Checked, lambda work: _check(*inputs))
         answers = None
         if dataset:
             if not found.labels.are_known:
@@ -47,7 +47,7 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
         ok=all(check.ok for check in checks),
         model=model if audited.local else audited.id,
         revision=audited.revision,
-        source=source if original.local else original.id,
+        source=source if original.local and not original.url else original.id,
         source_revision=original.revision,
         checks=checks,
         max_logit_diff=next(check.max_diff for check in checks if check.name == "features"),
@@ -64,7 +64,7 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
     return result
 
 
-def _check(model: Model, source: Model, device: str) -> _Checked:
+def _check(model: Model, source: Model, given: str | list[str] | None, device: str) -> _Checked:
     from pipeline import checks
     from pipeline.checks import labels
     from pipeline.checks.subject import Subject
@@ -75,7 +75,7 @@ def _check(model: Model, source: Model, device: str) -> _Checked:
     with loading.explained("One of the two cannot be read", "Give models in Transformers' or timm's format."):
         for one in (model, source):
             loading.require_plain(one)
-        head, names = loading.labels_of(source), labels.maps(model)[0]
+        head, names = loading.labels_of(source, given), labels.maps(model)[0]
     return _Checked(checks=checks.audit(Subject.of(source, head, model, place)), labels=head, names=names)
 
 

@@ -38,17 +38,17 @@ def logs(paths: Sequence[Path]) -> dict[str, Log]:
 def _run(run: Run) -> Inspection:
     if not (run.log or run.checkpoints):
         raise InputError(f"{run.folder} holds no log of a known dialect, and no checkpoint.", "Give a run's folder.")
-    saved, notes = [], []
+    saved, notes, log = [], [], run.log
     if run.checkpoints:
         from pipeline.training.choice import Chooser
 
         chooser = Chooser(run, run.checkpoints)
         best = list(filter(None, (chooser.best("raw"), chooser.best("ema"))))
-        notes = [note for pick in best for note in pick.notes]
+        notes, log = [note for pick in best for note in pick.notes], chooser.log
         for path, step in chooser.steps.items():
             best_of = [pick.weights for pick in best if pick.path == path]
             saved.append(Saved(name=path.relative_to(run.folder).as_posix(), step=step, best_of=best_of))
-    return Inspection(kind="run", path=run.folder, log=run.log, checkpoints=saved, notes=notes)
+    return Inspection(kind="run", path=run.folder, log=log, checkpoints=saved, notes=notes)
 
 
 def _require(path: Path) -> Path:

@@ -164,6 +164,8 @@ def test_a_recipe_overrides_the_preprocessing(trees, cli):
     run = cli(*trees, "--labels", "trees.txt", "--config", "r.yaml")
     processor = json.loads(Path(run.json["folder"], "preprocessor_config.json").read_text())
     assert (processor["image_mean"], processor["size"]) == ([0.5] * 3, {"height": 64, "width": 64})
+    Path("r.yaml").write_text("configure.std: [0.5, 0.5]")
+    assert "2 values for 3 channels" in cli(*trees, "--config", "r.yaml").json["error"]["cause"]
     assert "does not record its input\\_size, interpolation, std" in card(run)
 
 
@@ -321,3 +323,28 @@ def test_without_a_log_the_savers_own_best_is_taken(cli):
     run = cli("run", "--weights", "best")
     assert_is(run, net(11))
     assert (run.json["training"]["score"], "by its name" in run.json["notes"][0]) == (None, True)
+
+
+@pytest.mark.parametrize(("args", "kind"), [({}, "ema"), ({"model_ema_force_cpu": True}, "raw")])
+def test_timms_summary_scores_the_ema_and_a_half_written_file_is_left_out(args, kind, cli):
+    Path("run").mkdir()
+    Path("run/summary.csv").write_text(logs.summary())
+    for epoch in (2, 3):
+        weights = {"state_dict": net(epoch).state_dict(), "state_dict_ema": net(10 + epoch).state_dict()}
+        torch.save(weights | {"args": argparse.Namespace(model=micro.BARE, **args)}, f"run/checkpoint-{epoch}.pth.tar")
+    Path("run/last.pth.tar").write_bytes(Path("run/checkpoint-3.pth.tar").read_bytes()[:999])
+    run = cli("run")
+    assert_is(run, net(12 if kind == "ema" else 2))
+    assert (run.json["training"]["weights"], run.json["training"]["score"]) == (kind, logs.RAW[2])
+    assert "Left out: last.pth.tar" in run.stderr
+    assert cli("run", "--weights", "raw").json["training"]["score"] == (None if kind == "ema" else logs.RAW[2])
+
+
+def test_a_release_is_audited_against_its_checkpoint(swin_run, trees, cli, command):
+    folder = cli(swin_run, "--labels", "trees.txt").json["folder"]
+    audits = [
+        command("verify", folder, "--against", swin_run, "--labels", "trees.txt", "--weights", w)
+        for w in ("ema", "raw")
+    ]
+    assert [audit.json["checks"][0]["ok"] for audit in audits] == [True, False]
+    assert audits[0].status == 0

@@ -78,6 +78,7 @@ AUTO_MAP = {"AutoConfig": "trap.C", "AutoModelForImageClassification": "trap.M",
         ({"_attn_implementation_internal": "kernels-community/trap"}, 0),
         ({"custom_pipelines": {"image-classification": {"impl": "trap.P", "pt": ["AutoModel"]}}}, 1),
         ({"quantization_config": {"quant_method": "mxfp4"}}, 2),
+        ({"pretrained_cfg": {}, "architecture": "resnet18", "model_args": {"checkpoint_path": "trap.pth"}}, 2),
         ({"pretrained_cfg": {}, "architecture": "hf-hub:them/trap"}, 2),
     ],
 )

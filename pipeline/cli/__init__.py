@@ -1,10 +1,9 @@
 """Parse, call, print. Only click is imported up front, which keeps `--help` quick."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from functools import reduce
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -42,6 +41,12 @@ _PUBLISHING = (
     click.option("--tag", metavar="T", help="Tag the release's commit. An existing tag is never moved."),
     click.option("--replace", is_flag=True, default=None, help="Replace weights that hubship did not publish."),
 )
+_OWN = (
+    click.option("--arch", metavar="NAME", help="The timm architecture of a checkpoint.  [default: the run's]"),
+    click.option("--weights", metavar="raw|ema|best", help="Of a checkpoint or run.  [default: best, else raw]"),
+    METRIC,
+    click.option("--labels", metavar="FILE|SET", help="The source's classes: a names file, or such as imagenet-1k."),
+)
 _GATE = click.option(
     "--expect-top1", type=float, metavar="PERCENT", help="Fail significantly below this on ImageNet-val."
 )
@@ -57,10 +62,7 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 @click.option("--out", metavar="DIR", help="Each finished repo is DIR/<name>/.  [default: releases]")
 @_with(*_PUBLISHING)
 @click.option("--license", metavar="ID", help="The release's licence.  [default: the source's]")
-@click.option("--arch", metavar="NAME", help="The timm architecture of a checkpoint.  [default: the run's]")
-@click.option("--weights", metavar="raw|ema|best", help="Of a checkpoint or run.  [default: best if known, else raw]")
-@METRIC
-@click.option("--labels", metavar="FILE|SET", help="The classes' names, or a label set such as imagenet-1k.")
+@_with(*_OWN)
 @click.option("--in-chans", type=int, metavar="N", help="Adapt the first convolution and the processor.")
 @click.option("--num-classes", type=int, metavar="N", help="Drop a background class, or make an untrained head.")
 @click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster; local starts one.")
@@ -105,11 +107,12 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
 @click.argument("model")
 @click.option("--against", metavar="SOURCE", required=True, help="What MODEL was converted from.")
 @click.option("--source-revision", metavar="REV", help="Commit, tag or branch of SOURCE.  [default: main]")
-@_with(*_SHARED, _CONFIG, JSON)
+@_with(*_OWN, *_SHARED, _CONFIG, JSON)
 def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
     """Audit MODEL against its SOURCE, with the checks that a release must pass. No remote code is run.
 
-    Each is a Hub repo, a folder or a timm name. With --dataset, the changed answers are counted.
+    Each is a Hub repo, a folder or a timm name; SOURCE may be a checkpoint or a run too. With --dataset, the changed
+    answers are counted.
     """
     from pipeline import api
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from timm.models import adapt_input_conv
 
+from pipeline.errors import InputError
 from pipeline.models import labels
 from pipeline.recipe import Configure
 from pipeline.records import Blueprint, Model, Origin
@@ -16,38 +17,32 @@ from pipeline.sources import description, loading, timm_folder, timm_model
 
 def run(work: Path, origin: Origin, model: Model, settings: Configure) -> Origin:
     source = description.describe(origin, model, settings.model_copy(update={"format": "timm"}), None)
-    state = dict(loading.in_timm(source, model).state_dict())
-    blueprint, names = with_preprocessing(source.blueprint, settings.preprocessing()), labels.names_of(source.labels)
-    cfg, notes, untrained = source.blueprint.pretrained_cfg, list(origin.notes), False
-    before = cfg["input_size"][0]
-    if given := settings.preprocessing():
-        notes.append(f"The recipe sets the {', '.join(given)}.")
+    cfg, given, notes = source.blueprint.pretrained_cfg, settings.preprocessing(), list(origin.notes)
+    had_channels, had_classes = cfg["input_size"][0], cfg["num_classes"]
+    channels, classes = settings.in_chans or had_channels, settings.num_classes or had_classes
+    for setting, values in given.items():
+        if setting in ("mean", "std") and len(values) not in (1, channels):
+            raise InputError(f"configure.{setting} has {len(values)} values for {channels} channels.", "Give one each.")
+    state, names = dict(loading.in_timm(source, model).state_dict()), labels.names_of(source.labels)
+    blueprint = with_classes(with_preprocessing(source.blueprint, given), classes)
+    notes += [f"The recipe sets the {', '.join(given)}."] * bool(given)
+    untrained = classes != had_classes and (had_classes, classes) != (1001, 1000)
 
     with loading.explained(f"{origin.id} cannot be adapted so", "Check --in-chans, --num-classes and the recipe."):
-        if (channels := settings.in_chans or before) != before:
+        if channels != had_channels:
             for key in (f"{name}.weight" for name in layers(cfg, "first_conv")):
-                state[key] = adapt_input_conv(channels, state[key], base_chans=before)
+                state[key] = adapt_input_conv(channels, state[key], base_chans=had_channels)
             blueprint = with_channels(blueprint, channels)
-            notes.append(f"The first convolution was adapted from {before} input channels to {channels}.")
-        if (classes := settings.num_classes or cfg["num_classes"]) != cfg["num_classes"]:
-            blueprint = blueprint.model_copy(
-                update={"pretrained_cfg": blueprint.pretrained_cfg | {"num_classes": classes}}
-            )
-            heads = tuple(f"{name}." for name in layers(cfg, "classifier"))
-            shapes = {
-                key: t.shape for key, t in timm_model.build(blueprint).state_dict().items() if key.startswith(heads)
-            }
-            untrained = (cfg["num_classes"], classes) != (1001, 1000)
-            state |= _new_head(shapes) if untrained else {key: state[key][1:] for key in shapes}
-            names = [] if untrained else names[1:]
-            notes.append(
-                f"The head of {classes:,} classes is new and untrained."
-                if untrained
-                else "The background class was dropped."
-            )
-        local = timm_folder.write(work, blueprint, names, state)
-    changed = channels != before or classes != cfg["num_classes"]
-    return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": changed, "untrained": untrained})
+            notes.append(f"The first convolution was adapted from {had_channels} input channels to {channels}.")
+        if untrained:
+            state, names = state | _new_head(_head(blueprint)), []
+            notes.append(f"The head of {classes:,} classes is new and untrained.")
+        elif classes != had_classes:
+            state, names = state | {key: state[key][1:] for key in _head(blueprint)}, names[1:]
+            notes.append("The background class was dropped.")
+        local = timm_folder.write(work, blueprint, names, state, independent=source.labels.independent)
+    adapted = (channels, classes) != (had_channels, had_classes)
+    return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": adapted, "untrained": untrained})
 
 
 def layers(cfg: Mapping[str, Any], role: str) -> list[str]:
@@ -75,6 +70,15 @@ def with_channels(blueprint: Blueprint, channels: int, *, spread: bool = True) -
     others = {key: value for key, value in blueprint.model_args.items() if key != "in_chans"}
     model_args = others | ({"in_chans": channels} if channels != 3 else {})
     return blueprint.model_copy(update={"pretrained_cfg": cfg, "model_args": model_args})
+
+
+def with_classes(blueprint: Blueprint, classes: int) -> Blueprint:
+    return blueprint.model_copy(update={"pretrained_cfg": blueprint.pretrained_cfg | {"num_classes": classes}})
+
+
+def _head(blueprint: Blueprint) -> dict[str, torch.Size]:
+    heads = tuple(f"{name}." for name in layers(blueprint.pretrained_cfg, "classifier"))
+    return {key: t.shape for key, t in timm_model.build(blueprint).state_dict().items() if key.startswith(heads)}
 
 
 def _new_head(shapes: Mapping[str, torch.Size]) -> dict[str, torch.Tensor]:

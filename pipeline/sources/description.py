@@ -49,12 +49,11 @@ def describe(origin: Origin, model: Model, settings: Configure, given: str | Seq
 
 
 def _labels(origin: Origin, model: Model, given: str | Sequence[str] | None) -> Labels:
-    found = loading.labels_of(model)
-    if given and given != label_file.NONE:
-        found = labels.from_option(given, found.outputs).model_copy(update={"independent": found.independent})
+    found = loading.labels_of(model, given)
     # Own weights are a classifier even without names, where someone else's may be a projection.
     if found.outputs and (given == label_file.NONE or (not found.are_known and (origin.training or origin.untrained))):
-        return Labels(outputs=found.outputs, names=tuple(labels.placeholders(found.outputs)), placeholders=True)
+        names = tuple(labels.placeholders(found.outputs))
+        return Labels(outputs=found.outputs, names=names, placeholders=True, independent=found.independent)
     return found
 
 

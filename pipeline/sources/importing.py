@@ -11,7 +11,7 @@ import timm
 from pipeline.errors import InputError
 from pipeline.recipe import Configure, Recipe
 from pipeline.records import CONFIG, CURVES, PROCESSOR, Blueprint, File, Model, Origin, Training
-from pipeline.sources import adapting, loading, recorded, timm_folder, timm_model
+from pipeline.sources import adapting, loading, recorded, registry, timm_folder, timm_model
 from pipeline.training import checkpoint, curves, fitting
 from pipeline.training.checkpoint import Checkpoint, Tensors
 from pipeline.training.choice import Chooser, Pick
@@ -89,9 +89,7 @@ def _from_checkpoint(work: Path, pick: Pick, run_settings: dict[str, Any], given
 
 def _architecture(given: str | None, on_record: str | None, saved: Checkpoint, tensors: Tensors) -> str:
     """With the tag whose preprocessing stands in for what the run does not record."""
-    name = (
-        (given or on_record or "").strip().lower().removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
-    )
+    name = registry.normalised(given or on_record or "")
     with suppress(RuntimeError):  # an unknown tag
         if name and timm.is_model(name) and (cfg := timm.get_pretrained_cfg(name)):
             return f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name
@@ -113,9 +111,7 @@ def _sized(base: Blueprint, stated: dict[str, Any], tensors: Tensors) -> Bluepri
     found, own = fitting.renamed(tensors, skeleton), skeleton.state_dict()
     first, head = (f"{adapting.layers(cfg, role)[0]}.weight" for role in ("first_conv", "classifier"))
     channels = 3 * found[first].shape[1] // own[first].shape[1] if first in found and first in own else 3
-    blueprint = adapting.with_channels(blueprint, channels)
-    classes = len(found[head]) if head in found else 0
-    return blueprint.model_copy(update={"pretrained_cfg": blueprint.pretrained_cfg | {"num_classes": classes}})
+    return adapting.with_classes(adapting.with_channels(blueprint, channels), len(found.get(head, ())))
 
 
 def _suggestions(tensors: Tensors) -> str:

@@ -1,7 +1,7 @@
 """A model on disk in either library's format, as that library loads it."""
 
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,7 @@ from pipeline.errors import HubshipError, InputError
 from pipeline.families import rules
 from pipeline.models import devices, labels, pretrained, probes, processor
 from pipeline.records import CONFIG, Blueprint, Labels, Model, Source
-from pipeline.sources import timm_model
+from pipeline.sources import label_file, timm_model
 
 Transform = Callable[[Image.Image], torch.Tensor]
 
@@ -50,6 +50,8 @@ def require_plain(model: Model) -> None:
         raise InputError("The model is quantised, and may load kernels from the Hub.", "Give the unquantised one.")
     if is_timm(model):
         blueprint(model)
+        if loaders := timm_model.LOADING_ARGUMENTS.intersection(config(model).get("model_args") or ()):
+            raise InputError(f"The model's config would load other files, by {min(loaders)}.", "Remove that entry.")
     else:
         pretrained.config(model.folder)
 
@@ -77,13 +79,17 @@ def outputs(model: Model) -> int:
     return int(pretrained.config(model.folder).num_labels) if "ForImageClassification" in classes[0] else 0
 
 
-def labels_of(model: Model) -> Labels:
+def labels_of(model: Model, given: str | Sequence[str] | None = None) -> Labels:
+    """`given` is what `--labels` stands for."""
     # DINO trains without labels, and timm gives two such tags a head of ImageNet's size all the same.
     by_size = is_timm(model) and not blueprint(model).pretrained_cfg.get("tag", "").endswith("dino")
     settings = config(model)
     if model.timm_name and "pretrained_cfg" not in settings:  # a few tags lie in the repo of a larger model
         settings = {}
-    found = labels.identify(outputs(model), labels.carried(settings), by_size=by_size)
+    if given and given != label_file.NONE:
+        found = labels.from_option(given, outputs(model))
+    else:
+        found = labels.identify(outputs(model), labels.carried(settings), by_size=by_size)
     return found.model_copy(update={"independent": settings.get("problem_type") == "multi_label_classification"})
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import timm
 
 from pipeline.errors import InputError
+from pipeline.sources.timm_model import LOADING_ARGUMENTS
 
 _SWIN_SHAPE = ("PATCH_SIZE", "EMBED_DIM", "DEPTHS", "NUM_HEADS", "WINDOW_SIZE", "MLP_RATIO", "QKV_BIAS")
 
@@ -28,7 +29,7 @@ def read(settings: Mapping[str, Any], meta: Mapping[str, Any]) -> Recorded:
 
 def _arguments(args: Mapping[str, Any]) -> Recorded:
     names = [args[key] for key in ("model", "model_name", "architecture", "arch") if isinstance(args.get(key), str)]
-    extra = dict(args.get("model_kwargs") or {})
+    extra = {key: value for key, value in (args.get("model_kwargs") or {}).items() if key not in LOADING_ARGUMENTS}
     size = args.get("input_size") or args.get("img_size") or args.get("image_size") or extra.get("img_size")
     preprocessing = {key: args.get(key) for key in ("crop_mode", "interpolation", "mean", "std")} | {
         "input_size": list(size[-2:]) if isinstance(size, list | tuple) else size,

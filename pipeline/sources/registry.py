@@ -8,12 +8,12 @@ from pipeline.errors import InputError
 from pipeline.records import Origin
 
 
-def _normalised(typed: str) -> str:
-    return typed.strip().lower().removeprefix("hf-hub:").removeprefix("timm/")
+def normalised(typed: str) -> str:
+    return typed.strip().lower().removeprefix("hf-hub:").removeprefix("hf_hub:").removeprefix("timm/")
 
 
 def knows(typed: str) -> bool:
-    name = _normalised(typed)
+    name = normalised(typed)
     return any(name in (tag, tag.partition(".")[0]) for tag in timm.list_pretrained())
 
 
@@ -21,7 +21,7 @@ def lookup(typed: str) -> Origin:
     """The tag that a bare or tagged name stands for."""
     if not knows(typed):
         raise _unknown(typed)
-    cfg = timm.get_pretrained_cfg(name := _normalised(typed))
+    cfg = timm.get_pretrained_cfg(name := normalised(typed))
     return Origin(
         id=f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name,
         is_tag=True,
@@ -32,7 +32,7 @@ def lookup(typed: str) -> Origin:
 
 
 def _unknown(typed: str) -> InputError:
-    name, tags = _normalised(typed), timm.list_pretrained()
+    name, tags = normalised(typed), timm.list_pretrained()
     bare = sorted({tag.partition(".")[0] for tag in tags})
     if (architecture := name.partition(".")[0]) in bare:
         nearest = [tag for tag in tags if tag.startswith(f"{architecture}.")]

@@ -18,7 +18,7 @@ from pipeline.records import CONFIG, WEIGHTS, Blueprint, File, Model
 from pipeline.sources import timm_model
 
 
-def config(blueprint: Blueprint, names: Sequence[str]) -> dict[str, Any]:
+def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool = False) -> dict[str, Any]:
     cfg, model_args = blueprint.pretrained_cfg, dict(blueprint.model_args)
     # Transformers builds the model without `pretrained_cfg`, and so for the size of the architecture's default tag.
     default = timm.get_pretrained_cfg(blueprint.architecture)
@@ -42,6 +42,7 @@ def config(blueprint: Blueprint, names: Sequence[str]) -> dict[str, Any]:
         **({"model_args": model_args} if model_args else {}),
         "pretrained_cfg": cfg,
         **({"label_names": list(names)} if names else {}),
+        **({"problem_type": "multi_label_classification"} if independent else {}),
     }
 
 
@@ -49,10 +50,17 @@ def _shapes(model: Any) -> dict[str, torch.Size]:
     return {key: tensor.shape for key, tensor in model.state_dict().items()}
 
 
-def write(folder: Path, blueprint: Blueprint, names: Sequence[str], state: Mapping[str, torch.Tensor]) -> Model:
+def write(
+    folder: Path,
+    blueprint: Blueprint,
+    names: Sequence[str],
+    state: Mapping[str, torch.Tensor],
+    *,
+    independent: bool = False,
+) -> Model:
     """A source for the stages. They compare with this folder, so it is proven here to load as `state`."""
     single = {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in state.items()}
-    write_json(folder / CONFIG, config(blueprint, names))
+    write_json(folder / CONFIG, config(blueprint, names, independent=independent))
     write_weights(folder / WEIGHTS, single)
     loaded = timm_model.load_folder(folder).state_dict()
     if changed := [key for key, tensor in single.items() if not same_bits(tensor, loaded[key].to(tensor.dtype))]:

@@ -14,6 +14,11 @@ from pipeline.errors import InputError
 from pipeline.families.family import Family
 from pipeline.records import Blueprint
 
+# Of `create_model`: these say where weights come from, and nothing about the network.
+LOADING_ARGUMENTS = frozenset(
+    {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"}
+)
+
 _RANDOM = {"normal_", "uniform_", "kaiming_uniform_", "trunc_normal_"}
 
 

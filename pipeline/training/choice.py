@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from pipeline import progress
 from pipeline.errors import InputError
 from pipeline.records import Kind, Log
 from pipeline.training import checkpoint, history, run_folder
 from pipeline.training.run_folder import Run
-
-Scores = dict[Kind, dict[int, float]]
 
 
 class Pick(NamedTuple):
@@ -26,9 +25,13 @@ class Chooser:
         self.log, self._folder, self._alone = run.log, run.folder, alone
         self.unit = self.log.unit if self.log else "epoch"
         self.metric = _metric(self.log, metric or None, run.settings.get("eval_metric"))
-        self.steps = {path: self._step(path) for path in paths}
+        self.steps = dict(self._readable(paths))
         self._kinds: dict[Path, tuple[Kind, ...]] = {}
-        self._scores = self._scores_by_weights()
+        if self.log and self._scores_only_the_ema(self.log, run):
+            swapped = {name: {"raw": {}, "ema": getattr(self.log, name)["raw"]} for name in ("series", "best", "final")}
+            self.log = self.log.model_copy(update=swapped)
+        series = self.log.series if self.log else {"raw": {}, "ema": {}}
+        self._scores = {kind: dict(metrics.get(str(self.metric), ())) for kind, metrics in series.items()}
 
     def last(self) -> tuple[Path, int | None]:
         """The fullest of the latest step's files."""
@@ -90,13 +93,8 @@ class Chooser:
         saved = checkpoint.read(named[0])
         # These three validate the EMA where there is one.
         judged = "ema" in saved.weights and saved.layout.name in ("timm", "mmengine", "lightning")
-        kind: Kind = (
-            "ema"
-            if asked == "ema" or (asked != "raw" and judged)
-            else "raw"
-            if asked == "raw"
-            else next(iter(saved.weights))
-        )
+        usual: Kind = "ema" if judged else next(iter(saved.weights))
+        kind: Kind = "raw" if asked == "raw" else "ema" if asked == "ema" else usual
         saved.tensors(kind)  # which says so if they are absent
         return Pick(
             named[0], kind, self.steps[named[0]], notes=("No log gives it a score. It is the best by its name.",)
@@ -120,14 +118,24 @@ class Chooser:
             return top.steps[0] if top and stated.startswith("best") else None
         return stated
 
-    def _scores_by_weights(self) -> Scores:
-        series = self.log.series if self.log else {"raw": {}, "ema": {}}
-        scores = {kind: dict(metrics.get(str(self.metric), ())) for kind, metrics in series.items()}
-        # OpenMMLab's EMA hook swaps the weights for validation, of which the log says nothing.
-        silent = self.log and self.log.dialect.startswith("openmmlab") and not scores["ema"]
-        if silent and any("ema" in self.kinds(path) for path in list(self.steps)[:1] + list(self.steps)[-1:]):
-            return {"raw": {}, "ema": scores["raw"]}
-        return scores
+    def _readable(self, paths: list[Path]) -> Iterator[tuple[Path, int | None]]:
+        errors = []
+        for path in paths:
+            try:
+                yield path, self._step(path)
+            except InputError as error:  # half written, or no checkpoint at all
+                errors.append(error)
+        if errors and len(errors) == len(paths):
+            raise errors[0]
+        for skipped in errors:
+            progress.log.warning("Left out: %s", skipped.cause)
+
+    def _scores_only_the_ema(self, log: Log, run: Run) -> bool:
+        """timm and OpenMMLab validate the EMA where there is one, of which their logs say nothing."""
+        if log.series["ema"] or not log.dialect.startswith(("openmmlab", "timm")):
+            return False
+        saved = checkpoint.read(max(self.steps, key=lambda path: path.stat().st_size))
+        return "ema" in saved.weights and not (run.settings | saved.settings).get("model_ema_force_cpu")
 
 
 def _metric(log: Log | None, asked: str | None, recorded: object) -> str | None:

@@ -144,7 +144,7 @@ def test_mmpretrain_marks_the_raw_weights_where_it_scores_both(read):
 @pytest.mark.parametrize(
     "line",
     [
-        "mmseg - INFO - Iter [400/800]\tlr: 1.0e-03, eta: 0:01:00, aAcc: 0.9000, mIoU: 0.4700, decode.acc_seg: 80.0, loss: 0.5",
+        "mmseg - INFO - Iter [400/800]\tlr: 0.1, aAcc: 0.9000, mIoU: 0.4700, decode.acc_seg: 80.0, loss: 0.5",
         '{"mode": "train", "epoch": 3, "iter": 400, "aAcc": 0.9, "mIoU": 0.47, "decode.acc_seg": 80.0, "loss": 0.5}',
     ],
 )
