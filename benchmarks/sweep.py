@@ -44,7 +44,7 @@ def choose(format):
     if format not in ("transformers", "timm"):
         return [[(size(skeleton(format)), None, format)]]
     groups = defaultdict(list)
-    for tag in (tag.name for tag in pipeline.list_models() if tag.format == format):
+    for tag in (tag.name for tag in pipeline.list_models() if tag.format == format and micro.BARE not in tag.name):
         model = skeleton(tag)
         key = timm_model.kind(tag.partition(".")[0])
         if format == "transformers":
