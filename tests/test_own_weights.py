@@ -348,3 +348,10 @@ def test_a_release_is_audited_against_its_checkpoint(swin_run, trees, cli, comma
     ]
     assert [audit.json["checks"][0]["ok"] for audit in audits] == [True, False]
     assert audits[0].status == 0
+
+
+def test_another_writers_log_beside_a_file_is_not_credited_to_it(swin_run, cli):
+    Path("exp/log_rank0.txt").unlink()
+    Path("exp/summary.csv").write_text(logs.summary())
+    run = cli("exp/ckpt_epoch_1.pth")
+    assert (run.json["training"]["score"], "curves.png" in card(run)) == (None, False)

@@ -33,7 +33,7 @@ def run(work: Path, origin: Origin, path: Path, around: Run | None, recipe: Reci
     else:
         model, notes = _from_checkpoint(work, pick, folder.settings, recipe.configure)
     log = chooser.log
-    # A file beside some other run's log has no step in it, and gets none of its curves.
+    # A file without a step cannot be placed in the log beside it.
     if log and (path.is_dir() or pick.step is not None) and (any(log.series.values()) or any(log.loss.values())):
         curves.write({origin.id: log}, work / CURVES, curves.View())
     file = File.at(pick.path)

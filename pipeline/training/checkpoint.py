@@ -22,22 +22,27 @@ _COUNTERS = ("n_averaged", "steps")
 
 class Layout(NamedTuple):
     name: str
-    sign: str  # a key that only this layout has, once those above it are ruled out
+    signs: str  # keys that only this layout has, once those above it are ruled out
     raw: str
-    ema: str | None = None
+    ema: str = "state_dict_ema"
 
 
 LAYOUTS = (
     # With an EMA, these two put that under `state_dict`.
-    Layout("mmengine", "ema_state_dict", "ema_state_dict", "state_dict"),
+    Layout("mmengine", "meta ema_state_dict", "ema_state_dict", "state_dict"),
     Layout("lightning", "current_model_state", "current_model_state", "state_dict"),
-    Layout("mmengine", "meta", "state_dict"),
+    Layout("mmengine", "meta state_dict", "state_dict"),
     Layout("lightning", "pytorch-lightning_version", "state_dict"),
-    Layout("timm", "state_dict", "state_dict", "state_dict_ema"),
-    Layout("swin", "config", "model", "model_ema"),
+    *(
+        Layout("plain", f"{key} ema_state_dict", key, "ema_state_dict")
+        for key in ("state_dict", "model", "model_state_dict")
+    ),
+    Layout("timm", "state_dict", "state_dict"),
+    Layout("swin", "config model", "model", "model_ema"),
     Layout("deit", "model", "model", "model_ema"),
-    Layout("plain", "model_state_dict", "model_state_dict", "ema_state_dict"),
-    Layout("plain", "net", "net", "net_ema"),
+    Layout("plain", "model_state_dict", "model_state_dict"),
+    Layout("plain", "model_ema", "model", "model_ema"),
+    Layout("plain", "state_dict_ema", "state_dict"),
 )
 
 
@@ -98,19 +103,26 @@ def read(path: Path) -> Checkpoint:
     if _is_state(content):
         return Checkpoint(path.name, Layout("state dict", "", "state_dict"), {}, _sorted_out(content, "raw"))
     for layout in LAYOUTS if isinstance(content, Mapping) else ():
-        if layout.sign in content and _is_state(content.get(layout.raw)):
-            weights = _sorted_out(content[layout.raw], "raw")
-            if _is_state(averaged := content.get(layout.ema)):
-                weights = {
-                    "raw": next(iter(weights.values())),
-                    "ema": next(iter(_sorted_out(averaged, "ema").values())),
-                }
-            return Checkpoint(path.name, layout, content, weights)
+        raw, averaged = content.get(layout.raw), content.get(layout.ema)
+        if all(sign in content for sign in layout.signs.split()) and (_is_state(raw) or _is_state(averaged)):
+            if (
+                _is_state(averaged) and "steps" in content[layout.ema] and layout.name == "plain"
+            ):  # mmengine's, without its `meta`
+                layout, raw, averaged = LAYOUTS[0], averaged, raw
+            return Checkpoint(path.name, layout, content, _both(raw, averaged))
     entries = f"; its entries are {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else ""
     raise InputError(
         f"{path.name} holds no state dict where a known writer puts one{entries}.",
         "If it is a pickled whole model, load it yourself and save its `state_dict()`.",
     )
+
+
+def _both(raw: Any, averaged: Any) -> dict[Kind, Tensors]:
+    if not _is_state(averaged):
+        return _sorted_out(raw, "raw")
+    # Their places say which is which, even where the raw weights lie in an `AveragedModel`, as mmengine's do.
+    states: dict[Kind, Any] = {"raw": raw, "ema": averaged}
+    return {kind: next(iter(_sorted_out(state, kind).values())) for kind, state in states.items() if _is_state(state)}
 
 
 def _is_state(value: Any) -> bool:

@@ -11,6 +11,16 @@ from pipeline.training import checkpoint, history, run_folder
 from pipeline.training.run_folder import Run
 
 
+# The layouts of the checkpoints that go with a log's dialect.
+_WRITERS = {
+    "swin": ("swin", "deit"),
+    "deit": ("deit",),
+    "timm": ("timm",),
+    "openmmlab": ("mmengine",),
+    "trainer": ("state dict",),
+}
+
+
 class Pick(NamedTuple):
     path: Path
     weights: Kind
@@ -21,8 +31,10 @@ class Pick(NamedTuple):
 
 class Chooser:
     def __init__(self, run: Run, paths: list[Path], metric: str | None = None, *, alone: bool = False) -> None:
-        """Of a file that was given `alone`, nobody expects the run's best."""
+        """Of a file that was given `alone`, nobody expects the run's best, and the log beside it may be another's."""
         self.log, self._folder, self._alone = run.log, run.folder, alone
+        if alone and self.log and checkpoint.read(paths[0]).layout.name not in _WRITERS[self.log.dialect.split("-")[0]]:
+            self.log = None
         self.unit = self.log.unit if self.log else "epoch"
         self.metric = _metric(self.log, metric or None, run.settings.get("eval_metric"))
         self.steps = dict(self._readable(paths))

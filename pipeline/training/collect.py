@@ -71,7 +71,7 @@ def _checkpoints(
     from pipeline.training import checkpoint
     from pipeline.training.choice import Chooser
 
-    chooser = Chooser(source, source.checkpoints if given.is_dir() else [given], metric)
+    chooser = Chooser(source, source.checkpoints if given.is_dir() else [given], metric, alone=not given.is_dir())
     last, last_step = chooser.last()
     if weights:
         checkpoint.read(last).tensors(weights)  # which says so if they are absent
@@ -135,7 +135,7 @@ def _strip(source: Path, keep: Sequence[Kind], path: Path) -> None:
         setattr(states[keep[0]], checkpoint.MARK, keep[0])
         content["model" if saved.layout.raw == "model" else "state_dict"] = states[keep[0]]
     else:
-        content |= {saved.layout.raw: states["raw"], saved.layout.ema or "state_dict_ema": states["ema"]}
+        content |= {saved.layout.raw: states["raw"], saved.layout.ema: states["ema"]}
     with path.open("wb") as stream:  # by its name, torch would write that into the file
         torch.save(content, stream)
 

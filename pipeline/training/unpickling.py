@@ -2,7 +2,6 @@
 
 import pickletools
 import re
-import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,13 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from pipeline.errors import InputError
 
 _DICT_LIKE = re.compile(r"Dict|dict|Cfg|Config|Munch|Namespace")
-_MAX_DEPTH = 40
 
 
 class _Inert:
@@ -51,7 +48,7 @@ def load(path: Path) -> Any:
         return _load(path, names, zipped, re.compile(r"^(?!numpy|pathlib)"))  # some other class takes items
     except OSError:
         raise
-    except (Exception, SafetensorError, zipfile.BadZipFile) as error:  # a damaged pickle raises any type
+    except Exception as error:  # a damaged pickle raises any type
         reason = re.search(r"WeightsUnpickler error:\s*(.*)|(Trying to load unsupported GLOBAL.*)|$", str(error))
         raise InputError(
             f"{path.name} cannot be read without running code, or is damaged: "
@@ -78,22 +75,29 @@ def _legacy_globals(path: Path) -> list[str]:
     return [name.replace("__builtin__", "builtins").replace(" ", ".") for name in set(found)]
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any) -> Any:
     """With numbers, lists and dicts in the place of inert objects, and None for those that hold nothing of the kind."""
-    if depth > _MAX_DEPTH:  # configs point back to their parents
-        return None
-    if isinstance(value, Mapping):
-        fields = value or getattr(value, "__dict__", {})
-        return {key: plain(item, depth + 1) for key, item in fields.items() if key not in ("_parent", "_metadata")}
-    if type(value) in (list, tuple):
-        return type(value)(plain(item, depth + 1) for item in value)
-    if isinstance(value, _Inert):
-        with suppress(ValueError, TypeError, LookupError, AttributeError):
-            return _revived(value)
-    return None if isinstance(value, _Inert | type) else value
+    done: dict[int, Any] = {}  # configs point back to their parents, and a pickle can use one list any number of times
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, _Inert | type):
+            with suppress(ValueError, TypeError, LookupError, AttributeError):
+                return _revived(item)
+            return None
+        if not isinstance(item, Mapping) and type(item) not in (list, tuple):
+            return item
+        if id(item) not in done:
+            done[id(item)] = None
+            if isinstance(item, Mapping):  # a `Namespace` has its fields as attributes
+                done[id(item)] = {key: convert(one) for key, one in (item or getattr(item, "__dict__", {})).items()}
+            else:
+                done[id(item)] = type(item)(map(convert, item))
+        return done[id(item)]
+
+    return convert(value)
 
 
-def _revived(value: _Inert) -> Any:
+def _revived(value: Any) -> Any:
     if value.name.startswith("pathlib"):
         return str(PurePosixPath(*value.args))
     if value.name.endswith("multiarray.scalar"):

@@ -116,11 +116,14 @@ ODDITIES = {
     "seen": deque([np.eye(2)]),
     "by": defaultdict(list, a=[1]),
 }
+LOOP = argparse.Namespace()
+LOOP.parent, LOOP.children = LOOP, [LOOP] * 9
 WRITERS = {
     "timm": by_timm,
     "mmengine": by_mmengine,
     "lightning": by_lightning,
     "swin": by_a_script({"config": CfgNode({"MODEL": {"NAME": "net"}})}),
+    "a config that contains itself": by_a_script({"config": LOOP}),
     "deit": by_a_script(ODDITIES),
     "before PyTorch 1.6": by_a_script(ODDITIES, _use_new_zipfile_serialization=False),
 }
@@ -182,6 +185,17 @@ def test_loading_is_strict_and_a_failure_leaves_the_model_alone(change, cause, m
     with pytest.raises(pipeline.InputError, match=cause):
         pipeline.load_checkpoint(model, tmp_path / "c.pth")
     assert not torch.equal(model.norm.weight, micro_model.norm.weight)
+
+
+@pytest.mark.parametrize(
+    ("beside", "counter", "raw"),
+    [({}, {}, "state_dict"), ({"meta": {}}, {}, "ema_state_dict"), ({}, {"steps": torch.tensor(1)}, "ema_state_dict")],
+)
+def test_only_mmengine_keeps_the_raw_weights_under_the_emas_name(beside, counter, raw, tmp_path):
+    states = {"state_dict": {"w": torch.ones(1)}, "ema_state_dict": {"w": torch.zeros(1)} | counter}
+    torch.save(states | beside, tmp_path / "c.pth")
+    weights = checkpoint.read(tmp_path / "c.pth").weights
+    assert (weights["raw"], weights["ema"]) == ({"w": states[raw]["w"]}, {"w": 1 - states[raw]["w"]})
 
 
 class Trap:
