@@ -171,7 +171,7 @@ class Source(Origin, Choice):
 
     @property
     def keeps_its_class(self) -> bool:
-        """A Transformers model without a twin in timm. `blueprint.model_args` is then its config."""
+        """A Transformers model that stays one. `blueprint.model_args` is then its config."""
         return self.format == "transformers" and not self.family
 
 

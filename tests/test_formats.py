@@ -15,6 +15,7 @@ from PIL import Image
 
 import pipeline
 from pipeline.models import probes
+from pipeline.records import PLACEHOLDERS
 from pipeline.stages import configure
 from tests.support import faults, micro, variants
 from tests.support.cards import run_snippets
@@ -103,8 +104,8 @@ def test_names_that_the_source_carries_are_kept_and_made_distinct(cli):
 
 def test_placeholders_do_not_become_imagenets_names(cli, micro_release):
     faults.FAULTS["placeholder labels"][0](shutil.copytree(micro_release, Path("unnamed")))
-    run = cli("unnamed")
-    assert (run.json["format"], run.json["evaluate"]) == ("timm", None)
+    run = cli("unnamed", "--format", "timm")
+    assert (run.json["notes"], run.json["evaluate"]) == ([PLACEHOLDERS], None)
     assert transformers.AutoConfig.from_pretrained(run.json["folder"]).id2label[0] == "LABEL_0"
 
 
@@ -186,6 +187,22 @@ def test_a_repo_that_timm_cannot_express_is_refused(fault, cause, cli, micro_rel
     run = cli("theirs", "--format", "timm", "--skip", "evaluate")
     assert run.status == 2
     assert re.search(cause, run.json["error"]["cause"])
+
+
+def test_a_transformers_repo_is_released_again_with_its_labels_mended(cli, command, micro_release):
+    folder = shutil.copytree(micro_release, Path("theirs"))
+    transformers.AutoModelForImageClassification.from_pretrained(micro_release).save_pretrained(folder)
+    for name in ("two cranes as one", "tensor unexpected"):
+        faults.FAULTS[name][0](folder)
+    faults.config(_name_or_path="/home/them", auto_map={"AutoModel": "their.Code"})(folder)
+    run = cli("theirs", "--skip", "evaluate")
+    config = json.loads(Path(run.json["folder"], "config.json").read_text())
+    assert (len(config["label2id"]), "auto_map" in config, "_name_or_path" in config) == (1000, False, False)
+    assert command("verify", run.json["folder"], "--against", micro.NAME).status == 0
+    assert (
+        len(run_snippets(Path(run.json["folder"], "README.md").read_text().replace('"theirs"', '"releases/theirs"')))
+        == 3
+    )
 
 
 def test_a_release_never_replaces_its_own_source(cli, hub, token, micro_release):

@@ -46,6 +46,8 @@ def check(subject: Subject) -> Finding | None:
             found = found._replace(missing=(), extra=[key for key in found.missing if not key.endswith(_INERT)])
 
     _, report = pretrained.model_and_report(subject.published.folder, head=loading.outputs(subject.published) > 0)
+    if not (from_timm or to_timm or found.extra):  # whatever is unused, the source has too
+        report["unexpected_keys"] = ()
     return max(_findings(found, report), key=lambda finding: finding.verdict)
 
 

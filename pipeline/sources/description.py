@@ -13,6 +13,7 @@ from pipeline.recipe import Configure
 from pipeline.records import PLACEHOLDERS, Blueprint, Choice, Format, Labels, Model, Origin, Source
 from pipeline.sources import label_file, loading, timm_model, twin
 
+_ASKED = "that format was asked for"
 # A local path, and what would send a consumer to code elsewhere.
 _NOT_KEPT = re.compile(r"_.*|auto_map|custom_pipelines|attn_implementation|torch_dtype|transformers_version")
 
@@ -30,7 +31,7 @@ def describe(origin: Origin, model: Model, settings: Configure, given: str | Seq
         loading.require_plain(model)
         head, in_timm = _labels(origin, model, given), loading.is_timm(model)
         if not in_timm:
-            blueprint, choice = _from_transformers(origin.id, model, head, settings.format)
+            blueprint, choice = _from_transformers(origin.id, model, head.outputs, settings.format)
         elif model.timm_name and not given:  # as `list` says, whatever names its repo turns out to carry
             blueprint, choice = loading.blueprint(model), of_tag(origin.id, settings)
         else:
@@ -50,8 +51,9 @@ def describe(origin: Origin, model: Model, settings: Configure, given: str | Seq
 
 def _labels(origin: Origin, model: Model, given: str | Sequence[str] | None) -> Labels:
     found = loading.labels_of(model, given)
-    # Own weights are a classifier even without names, where someone else's may be a projection.
-    if found.outputs and (given == label_file.NONE or (not found.are_known and (origin.training or origin.untrained))):
+    # Without names, someone else's head in timm's format may be a projection.
+    classifies = origin.training or origin.untrained or not loading.is_timm(model)
+    if found.outputs and (given == label_file.NONE or (not found.are_known and classifies)):
         names = tuple(labels.placeholders(found.outputs))
         return Labels(outputs=found.outputs, names=names, placeholders=True, independent=found.independent)
     return found
@@ -59,7 +61,7 @@ def _labels(origin: Origin, model: Model, given: str | Sequence[str] | None) -> 
 
 def _choose(name: str, blueprint: Blueprint, head: Labels, asked: str) -> Choice:
     if asked == "timm":
-        return Choice(format="timm", reason="that format was asked for")
+        return Choice(format="timm", reason=_ASKED)
     # Only these decide the structure, so most tags share their answer with others.
     cfg = {key: blueprint.pretrained_cfg.get(key) for key in ("input_size", "fixed_input_size", "first_conv")}
     shape = blueprint.model_copy(update={"pretrained_cfg": cfg | {"num_classes": min(head.outputs, 1)}})
@@ -91,25 +93,22 @@ def _by_structure(shape: str) -> Choice:
     return Choice(format="transformers", reason=reason, family=family.name)
 
 
-def _from_transformers(name: str, model: Model, head: Labels, asked: str) -> tuple[Blueprint, Choice]:
+def _from_transformers(name: str, model: Model, outputs: int, asked: str) -> tuple[Blueprint, Choice]:
     config = pretrained.config(model.folder)
-    saved, data = (config.architectures or [None])[0], None
     try:
-        data = processor.for_timm(loading.preprocessing_settings(model)) | {"num_classes": head.outputs}
+        data = processor.for_timm(loading.preprocessing_settings(model)) | {"num_classes": outputs}
+        if asked != "timm":
+            processor.portable(data)
+            own = {key: value for key, value in loading.config(model).items() if not _NOT_KEPT.fullmatch(key)}
+            kept = Blueprint(architecture=config.model_type, model_args=own | {"dtype": "float32"}, pretrained_cfg=data)
+            return kept, Choice(format="transformers", reason="it is in that format already")
         if not (family := families.known().get(config.model_type)):
             raise NotRepresentableError(f"hubship has key rules only for {', '.join(families.known())}")
-        ours = family.classifier if head.outputs else family.backbone
+        saved, ours = (config.architectures or [None])[0], family.classifier if outputs else family.backbone
         require(ours and saved in (ours, None), f"it is a {saved}, which has no counterpart there")
-        blueprint = twin.find(family, config.to_dict(), data)
+        return twin.find(family, config.to_dict(), data), Choice(format="timm", reason=_ASKED, family=family.name)
     except NotRepresentableError as error:
-        if asked == "timm" or not data:
-            raise InputError(
-                f"timm cannot express {name} exactly: {error}.",
-                "hubship converts only what it can prove equal. `evaluate` and `verify` take the model as it is.",
-            ) from error
-        own = {key: value for key, value in loading.config(model).items() if not _NOT_KEPT.fullmatch(key)}
-        blueprint = Blueprint(
-            architecture=config.model_type, model_args=own | {"dtype": "float32"}, pretrained_cfg=data
-        )
-        return blueprint, Choice(format="transformers", reason="it is in that format already")
-    return blueprint, _choose(name, blueprint, head, asked).model_copy(update={"family": family.name})
+        raise InputError(
+            f"{name} cannot be released exactly{' as a timm model' * (asked == 'timm')}: {error}.",
+            "hubship converts only what it can prove equal. `evaluate` and `verify` take the model as it is.",
+        ) from error

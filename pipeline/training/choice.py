@@ -10,7 +10,6 @@ from pipeline.records import Kind, Log
 from pipeline.training import checkpoint, history, run_folder
 from pipeline.training.run_folder import Run
 
-
 # The layouts of the checkpoints that go with a log's dialect.
 _WRITERS = {
     "swin": ("swin", "deit"),
