@@ -120,7 +120,8 @@ def test_without_an_architecture_those_that_fit_are_suggested(cli):
         2,
         "Give --arch with a timm name. Its keys and shapes fit: test_resnet.",
     )
-    assert "does not fit resnet18" in cli("w.pth", "--arch", "resnet18").json["error"]["cause"]
+    torch.save({"features.weight": torch.ones(2)}, "odd.pth")
+    assert "does not fit resnet18" in cli("odd.pth", "--arch", "resnet18").json["error"]["cause"]
 
 
 def test_nothing_is_inherited_and_placeholders_are_not_pushed_unnoticed(cli, push, hub, token):

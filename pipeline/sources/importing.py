@@ -127,5 +127,7 @@ def _fitting(tensors: Tensors) -> Iterator[str]:
         if cfg and f"{adapting.layers(cfg.to_dict(), 'first_conv')[0]}.weight" in endings:
             with suppress(Exception):  # whatever goes wrong, it does not fit
                 base = loading.blueprint(Model(folder=Path(), files={}, timm_name=name))
-                fitting.strictly(tensors, timm_model.build(_sized(base, {}, tensors)))
-                yield name
+                names = fitting.renamed(tensors, skeleton := timm_model.build(base)).keys()
+                if len(names - skeleton.state_dict().keys()) <= 4:  # its tag may lack the heads
+                    fitting.strictly(tensors, timm_model.build(_sized(base, {}, tensors)))
+                    yield name

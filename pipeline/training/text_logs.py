@@ -165,7 +165,7 @@ def read(data: bytes) -> History | None:
         return None
     reading, training, done = _Reading(History(dialect.name, dialect.unit)), re.compile(dialect.training), 0
     found = (_tagged(pattern, handler, data) for pattern, handler in dialect.lines.items())
-    numbers = []  # of the training lines, as text: converting all at once is several times as fast
+    numbers = []  # of the training lines, as text: converting many at once is several times as fast
 
     def train(start: int, end: int) -> None:
         if rows := training.findall(data, start, end):
@@ -178,7 +178,8 @@ def read(data: bytes) -> History | None:
         done = max(done, line.end())
     train(done, len(data))
     reading.trained(None)
-    _add_losses(reading.history, dialect, b",".join(numbers), training.groups)
+    for start in range(0, len(numbers), 32):  # in portions that stay in the processor's cache
+        _add_losses(reading.history, dialect, b",".join(numbers[start : start + 32]), training.groups)
     return reading.history
 
 
