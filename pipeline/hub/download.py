@@ -98,9 +98,13 @@ def url(address: str, folder: Path) -> File:
     return File.at(path)
 
 
+def is_url(address: str) -> bool:
+    return bool(re.match(r"(?i)https?://", address))
+
+
 def shown(address: str) -> str:
     """A URL without its login and query, which may be secrets. Anything else stays as it is."""
-    if not re.match(r"(?i)https?://", address):
+    if not is_url(address):
         return address
     parts = urlsplit(address)
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -25,7 +25,7 @@ def identify(typed: str, recipe: Recipe, cache: Cache) -> Origin:
     # With `--out .`, a release's folder is spelled like its tag.
     if typed == path.name and path.exists() and (tag := origin.tag(typed, cache)):
         found = tag
-    elif re.match(r"(?i)https?://", typed):
+    elif download.is_url(typed):
         found = Origin(id=release_name(typed), url=_public(typed), checkpoint=typed)
     elif typed and (path.is_file() or run_folder.is_run(path)):
         found = Origin(id=release_name(typed), checkpoint=str(path))
@@ -51,7 +51,7 @@ def identify(typed: str, recipe: Recipe, cache: Cache) -> Origin:
 
 def release_name(typed: str) -> str:
     """Fit for a repo. A name such as `last.pth` gains that of its run."""
-    path = Path(urlsplit(typed).path if re.match(r"(?i)https?://", typed) else typed).expanduser()
+    path = Path(urlsplit(typed).path if download.is_url(typed) else typed).expanduser()
     name = (
         path.resolve().name if path.is_dir() else re.sub(r"(?i)(\.(pth|pt|tar|ckpt|safetensors|bin))+$", "", path.name)
     )
