@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 from pipeline import audit, catalogue, housekeeping, inspection, recipe, runner
 from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.publishing import push as pushing
-from pipeline.records import LABEL_SETS, Audit, CacheSize, Collected, Evaluation, Fit, Inspection, Listed, Result
+from pipeline.records import LABEL_SETS, Audit, CacheSize, Evaluation, Listed, Result
 from pipeline.sources import listing
 from pipeline.training import collect as collecting
 from pipeline.training import curves as drawing
+from pipeline.training.records import Collected, Fit, Inspection
 from pipeline.workdir import Cache
 
 if TYPE_CHECKING:

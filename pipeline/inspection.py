@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.errors import InputError
-from pipeline.records import Inspection, Log, Saved
 from pipeline.training import run_folder
+from pipeline.training.records import Inspection, Log, Saved
 from pipeline.training.run_folder import Run
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from pipeline.cli.summary import Rows, table
-from pipeline.records import CheckpointReport, Collected, Fit, Inspection, Log
+from pipeline.training.records import CheckpointReport, Collected, Fit, Inspection, Log
 
 _SHOWN = 14  # metrics or checkpoints; a segmentation log has one for each class
 

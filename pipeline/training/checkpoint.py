@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import torch
 
 from pipeline.errors import InputError
-from pipeline.records import CheckpointReport, Kind, WeightsReport
+from pipeline.records import Kind
 from pipeline.training import unpickling
+from pipeline.training.records import CheckpointReport, WeightsReport
 
 Tensors = dict[str, torch.Tensor]
 

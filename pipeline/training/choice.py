@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from pipeline import progress
 from pipeline.errors import InputError
-from pipeline.records import Kind, Log
+from pipeline.records import Kind
 from pipeline.training import checkpoint, history, run_folder
+from pipeline.training.records import Log
 from pipeline.training.run_folder import Run
 
 # The layouts of the checkpoints that go with a log's dialect.

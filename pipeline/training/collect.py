@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import CheckError, InputError
-from pipeline.records import Collected, CollectedFile, Kind, sha256_of
+from pipeline.records import Kind, sha256_of
+from pipeline.training.records import Collected, CollectedFile
 from pipeline.training.run_folder import Run, is_transformers
 
 

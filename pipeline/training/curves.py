@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import InputError
-from pipeline.records import Fit, Log, as_text
+from pipeline.records import as_text
 from pipeline.training import history
+from pipeline.training.records import Fit, Log
 
 LOSS = "loss"
 COLUMNS = ["run", "weights", "metric", "step", "value"]

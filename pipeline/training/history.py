@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from pipeline.records import Best, Kind, Log, Unit
+from pipeline.records import Kind, Unit
+from pipeline.training.records import Best, Log
 
 Scores = Mapping[str, float]
 

@@ -12,9 +12,10 @@ from typing import Any, Self
 import yaml
 
 from pipeline.errors import InputError
-from pipeline.records import CONFIG, Log
+from pipeline.records import CONFIG
 from pipeline.training import logs
 from pipeline.training.history import History
+from pipeline.training.records import Log
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar", ".ckpt", ".safetensors", ".bin")
 MAX_CONFIG_BYTES = 1_000_000
