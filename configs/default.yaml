@@ -1,6 +1,6 @@
 # yaml-language-server: $schema=recipe.schema.json
 # Every setting and its default. A recipe overrides this file, and a flag overrides the recipe.
-source: null        # timm name, Hub repo, folder, checkpoint or run; needed only when the recipe is given as SOURCE
+source: null        # timm name, Hub repo, folder, checkpoint, run, Keras or ncnn file; needed only when the recipe is given as SOURCE
 out: releases       # each finished repo is <out>/<name>/
 device: auto        # auto, cpu, cuda or cuda:N
 
@@ -22,6 +22,12 @@ configure:
   interpolation: null  # bicubic, bilinear, nearest or lanczos
   mean: null        # a list with a value from 0 to 1 for each channel
   std: null         # a list with a value up to 1 for each channel
+  input_shapes: null  # of an ncnn model: each input's name and its shape, without a batch axis
+
+export:
+  formats: []       # onnx, ncnn or both; each is checked in its own runtime
+  ncnn_storage: fp32  # fp16 halves the size of ncnn's weights
+  images: 200       # the most photos of the subset on which each export is compared with the model
 
 evaluate:
   skip: false       # true claims no accuracy

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
         InputError,
         Result,
         ServiceError,
+        blend,
         cache,
         collect,
         curves,
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
         list_models,
         load_checkpoint,
         push,
+        read_keras,
+        read_ncnn,
         run,
         run_all,
         verify,
@@ -28,8 +31,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "push", "run", "run_all",
-    "verify",
+    "blend", "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "push",
+    "read_keras", "read_ncnn", "run", "run_all", "verify",
 ]  # fmt: skip
 
 

@@ -7,9 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from pipeline import audit, catalogue, housekeeping, inspection, recipe, runner
+from pipeline.blending import command as blending
 from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
+from pipeline.progress import log
 from pipeline.publishing import push as pushing
-from pipeline.records import LABEL_SETS, Audit, CacheSize, Evaluation, Listed, Result
+from pipeline.records import LABEL_SETS, Audit, Blended, CacheSize, Evaluation, ExportFormat, Listed, Result
 from pipeline.sources import listing
 from pipeline.training import collect as collecting
 from pipeline.training import curves as drawing
@@ -19,12 +21,13 @@ from pipeline.workdir import Cache
 if TYPE_CHECKING:
     import torch
 
+    from pipeline.formats.ncnn.model import Model as NcnnModel
     from pipeline.training.resume import Resume
 
 __all__ = [
     "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "matrix", "push", "run",
-    "run_all", "verify",
+    "blend", "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "matrix", "push",
+    "read_keras", "read_ncnn", "run", "run_all", "verify",
 ]  # fmt: skip
 
 StrPath = str | os.PathLike[str]
@@ -75,6 +78,7 @@ class Options(_Shared, _Own, PushOptions, total=False):
     ray: str | None
     expect_top1: float | None
     format: Literal["auto", "transformers", "timm"] | None
+    export: Collection[ExportFormat] | ExportFormat | None
     until: str | None
     skip: Collection[Literal["evaluate"]] | None
 
@@ -197,7 +201,7 @@ def list_models(pattern: str = "*") -> list[Listed]:
 
 
 def inspect(path: StrPath) -> Inspection:
-    """What a training log, a checkpoint or a run's folder holds."""
+    """What a training log, a checkpoint, a run's folder, a Keras file or an ncnn model holds."""
     with reporting_file_errors():
         return inspection.inspect(Path(path).expanduser())
 
@@ -221,9 +225,33 @@ def curves(
 
 
 def collect(run: StrPath, out: StrPath, **options: Unpack[CollectOptions]) -> Collected:
-    """Copy a run's config, log, and best and last weights, or strip one checkpoint."""
+    """Copy a run's config, log, and best and last weights, strip one checkpoint, or convert a Keras file."""
     with reporting_file_errors():
         return collecting.run(Path(run).expanduser(), Path(out).expanduser(), **options)
+
+
+def blend(a: StrPath, b: StrPath, *, alpha: float, out: StrPath) -> Blended:
+    """Write `alpha * a + (1 - alpha) * b`, of two ncnn models, checkpoints or releases."""
+    with reporting_file_errors():
+        return blending.run(os.fspath(a), os.fspath(b), alpha, Path(out).expanduser().absolute())
+
+
+def read_ncnn(path: StrPath) -> "NcnnModel":
+    """A `.param` with the `.bin` beside it, to look at, edit, run and write."""
+    from pipeline.formats.ncnn import model
+
+    with reporting_file_errors():
+        return model.read(Path(path).expanduser())
+
+
+def read_keras(path: StrPath) -> dict[str, "torch.Tensor"]:
+    """A Keras file's weights as a PyTorch state dict. What is assumed or left out is logged as a warning."""
+    from pipeline.training import keras_state
+
+    with reporting_file_errors():
+        state, notes = keras_state.read(Path(path).expanduser())
+    log.warning("%s", " ".join(notes))
+    return state
 
 
 def load_checkpoint(model: "torch.nn.Module", path: StrPath, weights: Literal["raw", "ema"] = "raw") -> "Resume":
@@ -249,4 +277,6 @@ def _layers(options: Mapping[str, Any], allowed: type) -> tuple[list[Path], dict
     if unskippable := set([skip] if isinstance(skip, str) else skip) - {"evaluate"}:
         raise InputError(f"{min(unskippable)} cannot be skipped.", "Only evaluate can; --until stops a run early.")
     flags = {key: given.get(option) for option, key in _SETTINGS.items()} | {"evaluate.skip": bool(skip) or None}
+    if export := given.get("export"):
+        flags["export.formats"] = export if isinstance(export, str) else list(export)
     return [Path(given["config"])] if given.get("config") is not None else [], flags

@@ -24,6 +24,8 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
     with reporting_file_errors(), housekeeping.in_use():
         dataset = preflight.locate_dataset(recipe, cache) if recipe.evaluate.dataset != "auto" else None
         audited, original = origin.identify(model, cache), own.identify(source, recipe, cache)
+        if original.kind == "ncnn":
+            raise InputError(f"{source} is an ncnn model, which nothing is converted from.", "`inspect` runs it.")
         given = label_file.given(recipe.configure.labels)
         if audited.is_tag and not audited.repo:
             raise InputError(f"{audited.id} has no repo to audit.", "Give it as --against.")

@@ -30,12 +30,11 @@ class CheckError(HubshipError):
 
 
 class VerificationError(CheckError):
-    def __init__(self, verified: Verified) -> None:
+    _OTHER_WAYS = "Try --format timm, --device cpu, or the versions in hubship's constraints.txt."
+
+    def __init__(self, verified: Verified, remedy: str = _OTHER_WAYS) -> None:
         failed = "; ".join(f"{check.name} ({check.detail})" for check in verified.checks if not check.ok)
-        super().__init__(
-            f"Verification failed: {failed}.",
-            "Nothing was published. Try --format timm, --device cpu, or the versions in hubship's constraints.txt.",
-        )
+        super().__init__(f"Verification failed: {failed}.", f"Nothing was published. {remedy}")
         self.verified = verified
 
     def __reduce__(self) -> tuple[object, ...]:

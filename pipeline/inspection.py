@@ -1,9 +1,10 @@
-"""`inspect` and `curves`: what a log, a checkpoint or a run's folder holds. Only a checkpoint imports torch."""
+"""`inspect` and `curves`: what a log, a model file or a run holds. Only a checkpoint imports torch."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from pipeline.errors import InputError
+from pipeline.formats import suffixes
 from pipeline.training import run_folder
 from pipeline.training.records import Inspection, Log, Saved
 from pipeline.training.run_folder import Run
@@ -11,10 +12,16 @@ from pipeline.training.run_folder import Run
 
 def inspect(path: Path) -> Inspection:
     _require(path)
+    if param := suffixes.param_of(path):
+        from pipeline.formats.ncnn import model, report
+
+        return Inspection(kind="ncnn", path=param, ncnn=report.describe(model.read(param), small_first=True))
     if path.is_dir():
         return _run(Run(path))
     with path.open("rb") as stream:
         start = stream.read(9)
+    if suffixes.is_keras(path.name) or start.startswith(b"\x89HDF"):
+        return _keras(path)
     # A zip, a pickle, or safetensors, whose header's length has zeros that no text has.
     if run_folder.is_checkpoint(path.name) or start.startswith((b"PK", b"\x80")) or start.endswith(b"\0\0{"):
         from pipeline.training import checkpoint
@@ -33,6 +40,13 @@ def logs(paths: Sequence[Path]) -> dict[str, Log]:
         depth += 1
     same_file = len(unique) > 1 and len({path.name for path in unique}) == 1
     return {"/".join(path.parts[-depth : -1 if same_file else None]): run_folder.log_at(path) for path in unique}
+
+
+def _keras(path: Path) -> Inspection:
+    from pipeline.formats.keras import file, report
+
+    with file.opened(path) as keras:
+        return Inspection(kind="keras", path=path, keras=report.describe(keras))
 
 
 def _run(run: Run) -> Inspection:

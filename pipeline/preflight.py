@@ -1,9 +1,13 @@
 """Everything that can fail before the long work, the quickest first."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
+from pipeline import extras
 from pipeline.errors import CheckError, InputError
+from pipeline.formats.records import NcnnSource
 from pipeline.hub import client, destination, download
 from pipeline.photos import catalog, selection
 from pipeline.progress import log
@@ -14,10 +18,12 @@ from pipeline.release import folder
 from pipeline.sources import label_file, origin, own
 from pipeline.workdir import Cache
 
+_EXPORTING = {"onnx": ("onnx", "onnxruntime"), "ncnn": ("ncnn", "pnnx")}
+
 
 @dataclass(frozen=True)
 class Plan:
-    source: Source
+    source: Source | NcnnSource
     sample: Sample | None
     output: Output
     destination: Destination | None
@@ -30,12 +36,15 @@ def plan(
 ) -> Plan:
     """`skipped` holds the stages that the caller has already ruled out. `device` is what this machine must have."""
     skipped = _skipped_by(recipe) | skipped
+    exports = recipe.export.formats if "export" not in skipped else []
+    for format in exports:
+        extras.require(f"--export {format}", *_EXPORTING[format])
     pushing = "publish" not in skipped and not recipe.publish.dry_run
     if pushing:
         access.require_token(recipe.publish)
 
-    named = "evaluate" not in skipped and recipe.evaluate.dataset != "auto"
-    dataset = _enough_photos(recipe, cache, pushing) if named else None
+    named = recipe.evaluate.dataset != "auto"
+    dataset = _enough_photos(recipe, cache, pushing) if named and "evaluate" not in skipped else None
 
     with recipe.blaming("source" if name == recipe.source else ""):
         found = own.identify(name, recipe, cache)
@@ -49,11 +58,12 @@ def plan(
         cache.step("device", device, Record, lambda work: _require_device(device))
     path = Path(recipe.out).expanduser().absolute() / found.name
     if "card" not in skipped:
-        if found.local and found.local.folder.resolve() == path.resolve():
+        own_files = found.local.folder if found.local else Path(found.checkpoint or "/").parent
+        if (found.local or found.kind == "ncnn") and own_files.resolve() == path.resolve():
             raise InputError(f"The release would replace its own source in {path}.", "Choose another --out.")
         folder.require_writable(path)
     ready = own.prepare(origin.pin(found, recipe.fetch.revision), recipe, cache)
-    source = cache.step("describe", [ready, recipe.configure, given], Source, lambda _: _describe(ready, recipe, given))
+    source = _described(ready, recipe, given, cache)
     if pushing:
         rules.require_labels(source.notes)
     log.info(
@@ -68,6 +78,8 @@ def plan(
         skipped, dataset = {"evaluate": f"no accuracy is claimed, since {why}"} | skipped, None
     elif not (dataset or "evaluate" in skipped):
         dataset = _enough_photos(recipe, cache, pushing)
+    if exports and named and not dataset:  # an export is compared on photos that need not be scored
+        dataset = locate_dataset(recipe, cache)
 
     target = access.locate(recipe.publish, source.name, account) if pushing or recipe.publish.repo else None
     if target and pushing and target.repo.lower() == str(source.repo).lower() and not (target.pr or target.replace):
@@ -78,7 +90,7 @@ def plan(
     audience = _require_welcome(target, account) if target and pushing else "private"
 
     sample = choose_photos(dataset, recipe, cache) if dataset else None  # last, since it may download shards
-    if sample:
+    if sample and "evaluate" not in skipped and isinstance(source, Source):
         if pushing:
             recipe.evaluate.require_claim(sample.size, sample.dataset.name)
         cache.step("screen", [sample, source.labels], Record, lambda work: _screen(sample, source.labels))
@@ -103,8 +115,10 @@ def _skipped_by(recipe: Recipe) -> dict[str, str]:
     return skipped
 
 
-def _no_accuracy(source: Source, named: bool) -> str | None:
+def _no_accuracy(source: Source | NcnnSource, named: bool) -> str | None:
     """Why none can be measured. `named` says whether the user chose a dataset."""
+    if isinstance(source, NcnnSource):
+        return "ncnn's files do not record the preprocessing"
     head = source.labels
     if not head.are_known:
         return f"its {head.outputs:,} outputs are no known classes" if head.outputs else "it has no head"
@@ -145,11 +159,16 @@ def _format(tag: Origin, recipe: Recipe) -> Choice:
     return description.of_tag(tag.id, recipe.configure)
 
 
-def _describe(pinned: Origin, recipe: Recipe, labels: str | list[str] | None) -> Source:
-    log.info("describe ...")
-    from pipeline.sources import description
+def _described(pinned: Origin, recipe: Recipe, labels: str | list[str] | None, cache: Cache) -> Source | NcnnSource:
+    def describe(work: Path) -> Any:
+        log.info("describe ...")
+        library = import_module(f"pipeline.sources.{'ncnn_model' if pinned.kind == 'ncnn' else 'description'}")
+        return library.describe(pinned, origin.settings(pinned), recipe.configure, labels)
 
-    return description.describe(pinned, origin.settings(pinned), recipe.configure, labels)
+    key = [pinned, recipe.configure, labels]
+    if pinned.kind == "ncnn":
+        return cache.step("describe", key, NcnnSource, describe)
+    return cache.step("describe", key, Source, describe)
 
 
 def _require_device(device: str) -> Record:

@@ -15,6 +15,9 @@ PREDICTIONS = "predictions.csv"
 CURVES = "curves.png"
 PLOT = "accuracy.png"
 MANIFEST = "release.json"
+NCNN_PARAM = "model.param"
+NCNN_BIN = "model.bin"
+LABELS = "labels.txt"  # of an ncnn model
 
 # Stored releases hold this note, by which `push` knows them.
 PLACEHOLDERS = "No --labels were given, so the classes are only numbered: LABEL_0, LABEL_1 and so on."
@@ -30,6 +33,7 @@ LABEL_SETS = (
 
 Audience = Literal["private", "gated", "public"]
 Format = Literal["transformers", "timm"]
+ExportFormat = Literal["onnx", "ncnn"]
 Resolution = Literal["train", "test"]
 Kind = Literal["raw", "ema"]  # of weights
 Unit = Literal["epoch", "iter"]
@@ -113,6 +117,45 @@ class Training(Record):
     score: float | None
 
 
+class Given(Record):
+    """A user's file that a release is made from."""
+
+    name: str
+    sha256: str
+    size: int
+
+    @classmethod
+    def at(cls, path: Path) -> Self:
+        return cls(name=path.name, sha256=sha256_of(path), size=path.stat().st_size)
+
+
+class Parent(Record):
+    name: str
+    repo: str | None
+    revision: str | None
+    sha256: str  # of its weights
+
+
+class Blend(Record):
+    """Users store this beside blended weights."""
+
+    alpha: float  # the first parent's share
+    parents: tuple[Parent, Parent]
+    license: License
+    sha256: str  # of the weights that it describes
+
+
+class Blended(Record):
+    """What `blend` wrote."""
+
+    ok: bool
+    out: Path
+    alpha: float
+    parents: tuple[Parent, Parent]
+    files: list[Path]
+    notes: list[str]
+
+
 class Origin(Record):
     """Where a model's files are: in `repo`, at `url`, or `local`."""
 
@@ -124,7 +167,10 @@ class Origin(Record):
     local: Model | None = None
     license: str | None = None  # as timm's registry has it
     checkpoint: str | None = None  # own weights until they are `local`: a path, a URL, or a file in `repo`
+    kind: Literal["pytorch", "keras", "ncnn"] = "pytorch"
+    given: tuple[Given, ...] = ()  # of the last two kinds
     training: Training | None = None
+    blend: Blend | None = None
     curves: File | None = None
     adapted: bool = False  # its weights were changed for the release
     untrained: bool = False  # its head
@@ -268,6 +314,32 @@ class Verified(Record):
     device: str
     max_logit_diff: float | None  # None where the models could not be compared
     checks: tuple[Check, ...]
+
+
+class ExportCheck(Record):
+    """An export in its own runtime, against the verified model."""
+
+    format: ExportFormat
+    ok: bool
+    runtime: str
+    storage: str
+    dataset: str | None  # None: the images are synthetic
+    images: int
+    max_diff: float
+    tolerance: float
+    changed: int | None  # top-1 answers; None without a head
+
+    @property
+    def detail(self) -> str:
+        images = f"{self.images:,} {'photos' if self.dataset else 'synthetic images'}"
+        changed = f"; {self.changed} top-1 answers changed" if self.changed is not None else ""
+        error = f"{self.max_diff:.1e}, where {self.tolerance:.1e} is allowed"
+        return f"{self.storage} in {self.runtime}, on {images}: the largest error is {error}{changed}"
+
+
+class Exported(Record):
+    checks: tuple[ExportCheck, ...]
+    files: dict[str, File]  # by their place in the release
 
 
 class AuditCheck(Check):
@@ -431,9 +503,11 @@ class Result(Record):
     format: str | None = None
     format_reason: str | None = None
     training: Training | None = None
+    blend: Blend | None = None
     notes: tuple[str, ...] = ()
     folder: Path | None = None
     verify: Verified | None = None
+    export: tuple[ExportCheck, ...] | None = None
     evaluate: Score | None = None
     smoke_test: bool = False
     gate: Gate | None = None

@@ -10,7 +10,7 @@ from typing import Any
 from huggingface_hub import constants
 
 from pipeline import housekeeping, preflight, workdir
-from pipeline.errors import HubshipError, InputError, VerificationError, reporting_file_errors
+from pipeline.errors import CheckError, HubshipError, InputError, VerificationError, reporting_file_errors
 from pipeline.evaluation import prediction_file, statistics
 from pipeline.hub import download
 from pipeline.progress import log
@@ -23,6 +23,7 @@ from pipeline.records import (
     Delivery,
     Evaluated,
     Evaluation,
+    Exported,
     Fetched,
     Model,
     Record,
@@ -37,11 +38,12 @@ Known = dict[str, Any]  # settings, the plan's fields, and each finished stage's
 
 @dataclass(frozen=True)
 class Stage:
-    name: str  # of its module in `pipeline.stages`
+    name: str
     takes: str  # names in `Known`; together they are its cache key
     returns: type[Record]
     cached: bool = True  # a cached stage also gets an empty folder to write to
     gate: Callable[[Known], None] | None = None  # judges the record, cached or not
+    module: str | None = None  # in `pipeline.stages`, where that has another name
 
 
 def _licence_gate(known: Known) -> None:
@@ -49,21 +51,40 @@ def _licence_gate(known: Known) -> None:
     rules.require_licence(known["license"], known["audience"])
 
 
+def _export_gate(known: Known) -> None:
+    for check in known["export"].checks if known["export"] else ():
+        if not check.ok:
+            raise CheckError(
+                f"The {check.format} export is not the verified model: {check.detail}.",
+                f"Nothing was published. Leave --export {check.format} out, or keep its weights in fp32.",
+            )
+
+
 def _accuracy_gate(known: Known) -> None:
     known["gate"] = statistics.gate(known["evaluate"].score, known["recipe"].evaluate.expect_top1)
     statistics.enforce(known["gate"])
 
 
+_FETCH = Stage("fetch", "source offline", Fetched, gate=_licence_gate)
+_PUBLISH = Stage("publish", "cache destination card", Delivery, cached=False)
 EVALUATE = Stage("evaluate", "cache convert sample device precision", Evaluated, gate=_accuracy_gate)
-_ON_THE_CARD = "recipe versions source license sample output fetch configure convert verify evaluate gate"
+_ON_THE_CARD = "recipe versions source license output fetch verify"
 STAGES = (
-    Stage("fetch", "source offline", Fetched, gate=_licence_gate),
+    _FETCH,
     Stage("configure", "source", Configured),
     Stage("convert", "source fetch configure", Model),
     Stage("verify", "source fetch convert device", Verified),
+    Stage("export", "source fetch convert sample exports", Exported, gate=_export_gate),
     EVALUATE,
-    Stage("card", f"cache {_ON_THE_CARD}", Built, cached=False),
-    Stage("publish", "cache destination card", Delivery, cached=False),
+    Stage("card", f"{_ON_THE_CARD} cache sample configure convert export evaluate gate", Built, cached=False),
+    _PUBLISH,
+)
+# An existing ncnn model is released as it is.
+NCNN_STAGES = (
+    _FETCH,
+    Stage("verify", "source fetch", Verified, module="ncnn_verify"),
+    Stage("card", _ON_THE_CARD, Built, cached=False, module="ncnn_card"),
+    _PUBLISH,
 )
 
 
@@ -82,7 +103,7 @@ def start(name: str, recipe: Recipe, account: Account, *, until: str | None, ref
 
 def finish(known: Known) -> Result:
     with carrying_the_result(known):
-        run_stages(STAGES, known)
+        run_stages(NCNN_STAGES if known["source"].format == "ncnn" else STAGES, known)
     return _result(known, None)
 
 
@@ -144,10 +165,11 @@ def settings(recipe: Recipe, refresh: bool) -> Known:
         "cache": Cache(refresh=refresh),
         "recipe": recipe,
         "device": recipe.device,
+        "exports": recipe.export,
         "precision": recipe.evaluate.precision,
         "versions": workdir.versions(),
         "offline": constants.is_offline_mode(),
-    }
+    } | ({} if recipe.export.formats else {"export": None})
 
 
 def _stages_after(until: str | None) -> dict[str, str]:
@@ -163,7 +185,7 @@ def _run(stage: Stage, known: Known) -> Any:
     def work(*folder: Path) -> Any:
         log.info("%s ...", stage.name)
         # Imported only now, so that a cached run never imports torch.
-        return import_module(f"pipeline.stages.{stage.name}").run(*folder, **inputs)
+        return import_module(f"pipeline.stages.{stage.module or stage.name}").run(*folder, **inputs)
 
     return known["cache"].step(stage.name, inputs, stage.returns, work) if stage.cached else work()
 
@@ -178,9 +200,11 @@ def _result(known: Known, error: HubshipError | None) -> Result:
         format=source and source.format,
         format_reason=source and source.reason,
         training=source and source.training,
+        blend=source and source.blend,
         notes=source.notes if source else (),
         folder=built and built.folder,
         verify=known.get("verify"),
+        export=exported.checks if (exported := known.get("export")) else None,
         evaluate=evaluated and evaluated.score,
         smoke_test=bool(evaluated and known["recipe"].evaluate.is_smoke_test(evaluated.score.images)),
         gate=known["gate"],

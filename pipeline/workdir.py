@@ -23,8 +23,8 @@ from pipeline.records import File, Record
 R = TypeVar("R", bound=Record)
 
 _LIBRARIES = (
-    "hubship", "datasets", "evaluate", "huggingface_hub", "matplotlib", "numpy", "pillow",
-    "safetensors", "timm", "torch", "torchvision", "transformers",
+    "hubship", "datasets", "evaluate", "huggingface_hub", "matplotlib", "ncnn", "numpy", "onnxruntime", "pillow",
+    "pnnx", "safetensors", "timm", "torch", "torchvision", "transformers",
 )  # fmt: skip
 
 

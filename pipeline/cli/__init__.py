@@ -67,14 +67,16 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 @click.option("--num-classes", type=int, metavar="N", help="Drop a background class, or make an untrained head.")
 @click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster; local starts one.")
 @click.option("--format", metavar="auto|transformers|timm", help="auto is transformers where that is exact.")
-@click.option("--until", metavar="STAGE", help="Stop after fetch, configure, convert, verify, evaluate or card.")
+@click.option("--export", metavar="onnx|ncnn", multiple=True, help="Add that format, checked in its own runtime.")
+@click.option("--until", metavar="STAGE", help="One of fetch, configure, convert, verify, export, evaluate, card.")
 @click.option("--skip", metavar="evaluate", multiple=True, help="Measure and claim no accuracy.")
 @_with(*_SHARED, _GATE, _CONFIG, JSON)
 def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
-    """Fetch, configure, convert, verify, evaluate, document and publish each SOURCE.
+    """Fetch, configure, convert, verify, export, evaluate, document and publish each SOURCE.
 
     SOURCE is a timm name or a recipe .yaml, a glob of either, a Hub repo or folder in Transformers' or timm's
-    format, a checkpoint, or a training run's folder. With no token and no --repo, nothing is pushed.
+    format, a checkpoint, a training run's folder, a Keras file, or an ncnn .param. With no token and no --repo,
+    nothing is pushed.
     """
     from pipeline import api
 
@@ -182,5 +184,5 @@ def schema(as_json: bool) -> None:
     click.echo(json.dumps(build(), indent=None if as_json else 2))
 
 
-for _command in (runs.inspect, runs.curves, runs.collect):
+for _command in (runs.inspect, runs.curves, runs.collect, runs.blend):
     main.add_command(_command)

@@ -1,9 +1,11 @@
-"""What a person reads of a log, a checkpoint, a run, or what was collected from one."""
+"""What a person reads of a log, a model file or a run, and of what was made from them."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from pipeline.cli.summary import Rows, table
+from pipeline.formats.records import KerasReport, NcnnReport
+from pipeline.records import Blended
 from pipeline.training.records import CheckpointReport, Collected, Fit, Inspection, Log
 
 _SHOWN = 14  # metrics or checkpoints; a segmentation log has one for each class
@@ -13,6 +15,8 @@ def inspection(found: Inspection) -> str:
     rows = [
         *(_log_rows(found.log) if found.log else ()),
         *(_checkpoint_rows(found.checkpoint) if found.checkpoint else ()),
+        *(_keras_rows(found.keras) if found.keras else ()),
+        *(_ncnn_rows(found.ncnn) if found.ncnn else ()),
     ]
     ordered = sorted(found.checkpoints, key=lambda saved: not saved.best_of)
     for saved in ordered[:_SHOWN]:
@@ -49,6 +53,43 @@ def _checkpoint_rows(saved: CheckpointReport) -> Rows:
     yield from (
         (key, str(value)) for key, value in (("epoch", saved.epoch), ("model", saved.architecture)) if value is not None
     )
+
+
+def _keras_rows(file: KerasReport) -> Rows:
+    yield "layout", file.layout + (f", from Keras {file.keras_version}" if file.keras_version else "")
+    weighted = [layer for layer in file.layers if layer.weights]
+    order = "in the model's order" if file.ordered else "by type, since the file records no other order"
+    yield "layers", f"{len(file.layers)}, of which {len(weighted)} hold {file.values:,} values; {order}"
+    for layer in weighted:
+        shapes = ", ".join(f"{role} {_sides(shape)}" for role, shape in layer.weights.items())
+        yield "", f"{layer.name}{f' ({layer.type})' if layer.type else ''}: {shapes}"
+    yield from (("others", f"{len(file.others)} tensors of no layer, such as {name}") for name in file.others[:1])
+    yield "model", file.architecture or f"no known architecture: {file.misfit}"
+
+
+def _ncnn_rows(model: NcnnReport) -> Rows:
+    yield "layers", f"{model.layers}: " + ", ".join(f"{count} {kind}" for kind, count in model.layer_types.items())
+    yield "weights", f"{model.parameters:,} parameters, in {model.precision}"
+    channels = {"in": model.in_channels, "out": model.out_channels, "after the first convolution": model.first_width}
+    if known := [f"{count} {where}" for where, count in channels.items() if count]:
+        yield "channels", ", ".join(known)
+    if model.scale:
+        yield "scale", f"{model.scale}x"
+    for role, blobs in (("input", model.inputs), ("output", model.outputs)):
+        yield from ((role, name + (f": {_sides(shape)}" if shape else "")) for name, shape in blobs.items())
+    if model.problem:
+        yield "run", f"at no usual size: {model.problem}"
+
+
+def _sides(shape: Sequence[int]) -> str:
+    return " x ".join(map(str, shape))
+
+
+def blended(done: Blended) -> str:
+    shares = zip((done.alpha, 1 - done.alpha), done.parents, strict=True)
+    rows = [("parent", f"{share:.6g} of {parent.name}") for share, parent in shares]
+    rows += [*(("written", path.name) for path in done.files), *(("note", note) for note in done.notes)]
+    return "\n".join(table(str(done.out), None, iter(rows))).strip()
 
 
 def _few(steps: Sequence[float]) -> str:

@@ -1,4 +1,4 @@
-"""The commands that read a training run."""
+"""The commands that work on files: training runs, checkpoints, and Keras and ncnn models."""
 
 import json
 from typing import Any
@@ -13,17 +13,17 @@ from pipeline.cli.shared import JSON, METRIC, failing
 @click.argument("path")
 @JSON
 def inspect(path: str, as_json: bool) -> None:
-    """Show what a training log, a checkpoint or a run's folder holds."""
+    """Show what a training log, a checkpoint, a run's folder, a Keras file or an ncnn .param holds."""
     from pydantic_core import to_json
 
     from pipeline.cli import run_summary
 
     with failing(path, as_json):
         found = pipeline.inspect(path)
-    fields = {"ok": True} | {key: value for key, value in found if key not in ("log", "checkpoint")}
-    click.echo(
-        to_json(fields | dict(found.log or found.checkpoint or {})) if as_json else run_summary.inspection(found)
-    )
+    fields: dict[str, Any] = {"ok": True} | dict(found)
+    for part in ("log", "checkpoint", "keras", "ncnn"):
+        fields |= dict(fields.pop(part) or {})
+    click.echo(to_json(fields) if as_json else run_summary.inspection(found))
 
 
 @click.command()
@@ -60,9 +60,27 @@ def curves(logs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> No
 @click.option("--dry-run", is_flag=True, help="Say what would be written.")
 @JSON
 def collect(source: str, out: str, as_json: bool, **options: Any) -> None:
-    """Copy the config, the log, and the best raw, best EMA and last weights of RUN, a folder or a checkpoint."""
+    """Copy the config, the log, and the best raw, best EMA and last weights of RUN, a folder or a checkpoint.
+
+    A Keras file is written as a PyTorch state dict.
+    """
     from pipeline.cli import run_summary
 
     with failing(source, as_json):
         done = pipeline.collect(source, out, **options)
     click.echo(done.model_dump_json() if as_json else run_summary.collected(done))
+
+
+@click.command()
+@click.argument("a")
+@click.argument("b")
+@click.option("--alpha", type=float, metavar="X", required=True, help="A's share, from 0 to 1.")
+@click.option("--out", metavar="PATH", required=True, help="A .param, a checkpoint or a folder, as A and B are.")
+@JSON
+def blend(a: str, b: str, alpha: float, out: str, as_json: bool) -> None:
+    """Write X*A + (1-X)*B, of two ncnn models, two checkpoints, or two releases, Hub repos or timm names."""
+    from pipeline.cli import run_summary
+
+    with failing(out, as_json):
+        done = pipeline.blend(a, b, alpha=alpha, out=out)
+    click.echo(done.model_dump_json() if as_json else run_summary.blended(done))

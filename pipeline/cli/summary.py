@@ -108,6 +108,8 @@ def _release_rows(result: Result) -> Rows:
     yield from (("note", note) for note in result.notes)
     for check in result.verify.checks if result.verify else ():
         yield check.name, f"{'ok' if check.ok else 'FAILED'}: {check.detail}"
+    for export in result.export or ():
+        yield export.format, f"{'ok' if export.ok else 'FAILED'}: {export.detail}"
     if result.evaluate:
         yield from _score_rows(result.evaluate, result.gate, smoke_test=result.smoke_test)
     if result.folder:

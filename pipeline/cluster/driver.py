@@ -10,7 +10,7 @@ from typing import Any
 from unittest import mock
 from urllib.parse import urlsplit
 
-from pipeline import housekeeping, runner, workdir
+from pipeline import extras, housekeeping, runner, workdir
 from pipeline.cluster import shipping, worker
 from pipeline.cluster.shipping import Proven
 from pipeline.errors import HubshipError, InputError, ServiceError, reporting_file_errors
@@ -32,6 +32,9 @@ def release(starts: Sequence[Callable[[], Known]], address: str) -> Iterator[Cal
         for start in starts:
             try:
                 known = start()
+                if known["source"].format == "ncnn":  # there is no long work to hand out
+                    waiting.append(partial(runner.finish, known))
+                    continue
                 with runner.carrying_the_result(known):
                     task = None if known["cache"].holds("proven", _key(known), Proven) else cluster.submit(known)
                 waiting.append(partial(_finish, cluster, known, task))
@@ -47,7 +50,7 @@ def _raise(error: Exception) -> Result:
 
 def _key(known: Known) -> list[object]:
     skipped = [stage.name for stage in worker.STAGES if stage.name in known["skipped"]]
-    return [skipped, *(known[name] for name in ("source", "sample", "device", "precision"))]
+    return [skipped, *(known[name] for name in ("source", "sample", "device", "precision", "exports"))]
 
 
 def _finish(cluster: "_Cluster", known: Known, task: Any) -> Result:
@@ -127,10 +130,9 @@ def _connected(address: str) -> Iterator[Any]:
     if address == "local":  # a cluster runs anyone's code, so this one listens on the loopback interface only
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     os.environ.setdefault("RAY_COLOR_PREFIX", "0")
-    try:
-        import ray
-    except ImportError:
-        raise InputError("--ray needs Ray, which is not installed.", 'Run `pip install ".[ray]"`.') from None
+    extras.require("--ray", "ray")
+    import ray
+
     if ray.is_initialized():  # by the calling program, which keeps it
         yield ray
         return

@@ -59,6 +59,7 @@ class Proven(Record):
 
 def pack_stages(known: runner.Known, names: Iterable[str]) -> Stages:
     files = dict(known["convert"].files) if known["convert"] else {}
+    files |= known["export"].files if known["export"] else {}
     files |= {PREDICTIONS: known["evaluate"].predictions} if known["evaluate"] else {}
     return Stages(
         {name: known[name].model_dump_json() for name in names if known[name]},
@@ -70,6 +71,7 @@ def pack_stages(known: runner.Known, names: Iterable[str]) -> Stages:
 def unpack_stages(work: Path, stages: Stages) -> Proven:
     files = {}
     for name, (sha256, content) in stages.files.items():
+        (work / name).parent.mkdir(exist_ok=True)
         (work / name).write_bytes(content)
         files[name] = File.at(work / name)
         if files[name].sha256 != sha256:
@@ -80,8 +82,9 @@ def unpack_stages(work: Path, stages: Stages) -> Proven:
 def known_from(proven: Proven) -> runner.Known:
     stages = (stage for stage in runner.STAGES if stage.name in proven.records)
     known: dict[str, Any] = {s.name: s.returns.model_validate_json(proven.records[s.name]) for s in stages}
-    if model := known.get("convert"):
-        known["convert"] = model.model_copy(update={"files": {name: proven.files[name] for name in model.files}})
+    for stage in known.keys() & {"convert", "export"}:
+        files = {name: proven.files[name] for name in known[stage].files}
+        known[stage] = known[stage].model_copy(update={"files": files})
     if evaluated := known.get("evaluate"):
         known["evaluate"] = evaluated.model_copy(update={"predictions": proven.files[PREDICTIONS]})
     return known | {"versions": proven.versions}

@@ -4,6 +4,7 @@ import os
 import shutil
 from pathlib import Path
 
+from pipeline import files
 from pipeline.errors import InputError
 from pipeline.records import File
 
@@ -21,9 +22,5 @@ def require_writable(path: Path) -> None:
 
 
 def write(path: Path, predictions: File) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
+    with files.replacing(path) as partial:
         shutil.copyfile(predictions.path, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

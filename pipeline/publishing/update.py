@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pipeline.hub.destination import Head
 from pipeline.publishing import card_merge, rules
-from pipeline.records import CARD, WEIGHTS, Changes, File, listed_hashes
+from pipeline.records import CARD, Changes, File, listed_hashes
 from pipeline.release import manifest
 from pipeline.release.stored import Release
 
@@ -35,7 +35,7 @@ def plan(release: Release, repo: str, head: Head | None) -> Update:
     write = {name: content for name, content in sorted(files.items()) if there.get(name) != hashes[name]}
 
     foreign = {name for name in write.keys() & there.keys() - {CARD} if there[name] != ours.get(name)}
-    foreign.update(rules.foreign_weights(head, previous) if WEIGHTS in write else ())
+    foreign.update(rules.foreign_weights(head, previous) if any(map(rules.is_weights, write)) else ())
     changes = Changes(
         repo=repo,
         added=tuple(name for name in write if name not in there),

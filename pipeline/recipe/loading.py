@@ -102,7 +102,7 @@ def _validate(origin: str, settings: Mapping[str, object]) -> Recipe:
         return Recipe.model_validate(nested)
     except ValidationError as error:
         first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
+        key = ".".join(map(str, first["loc"][:2]))
         problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
         nearest = difflib.get_close_matches(
             reprlib.repr(first["input"]).strip("'").lower(), schema.choices(key), n=1, cutoff=0.5

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, WithJsonSchema, model_validator
 
 from pipeline.errors import CheckError, InputError
-from pipeline.records import LABEL_SETS, Record, Resolution
+from pipeline.records import LABEL_SETS, ExportFormat, Record, Resolution
 
 
 def _lower(value: object) -> object:
@@ -38,6 +38,18 @@ def _limit(value: object) -> object:
     if _lower(value) != "all" and (type(value) is not int or value < 1):
         raise ValueError("must be a whole number from 1 up, or all")
     return _lower(value)
+
+
+def _formats(value: object) -> object:
+    given = [value] if isinstance(value, str) else value or []
+    if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
+        raise ValueError("must be a list of onnx and ncnn")
+    return sorted(set(re.findall(r"[^,;\s]+", " ".join(given).lower())), reverse=True)
+
+
+def _named(value: object) -> object:
+    """Many of ncnn's blobs have a number for a name."""
+    return {str(name): item for name, item in value.items()} if isinstance(value, dict) else value
 
 
 def _repo(value: str) -> str:
@@ -71,11 +83,15 @@ _TAG = _matching(
 )
 _LIMIT = WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]})
 _PERCENT = WithJsonSchema({"type": "number", "exclusiveMinimum": 1, "maximum": 100})
+_FORMATS = WithJsonSchema(
+    {"anyOf": [{"enum": ["onnx", "ncnn"]}, {"type": "array", "items": {"enum": ["onnx", "ncnn"]}}]}
+)
 _REPO = WithJsonSchema({"type": "string", "pattern": "^[^/ ]+/[^/ ]*$"})
 
 LabelSet = Annotated[str, BeforeValidator(_lower), _LABEL_SET[0], _LABEL_SET[1]]
 Text = Annotated[str, AfterValidator(_text)]
 Whole = Annotated[StrictInt, BeforeValidator(_unquoted)]  # strict, or `true` would be 1
+_Shape = Annotated[list[Annotated[Whole, Field(ge=1)]], Field(min_length=1, max_length=4)]
 
 
 class Fetch(Record):
@@ -97,11 +113,18 @@ class Configure(Record):
     interpolation: Annotated[Literal["bicubic", "bilinear", "nearest", "lanczos"], BeforeValidator(_lower)] | None
     mean: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)] | None
     std: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)] | None
+    input_shapes: Annotated[dict[str, _Shape], BeforeValidator(_named)] | None
 
     def preprocessing(self) -> dict[str, Any]:
         """What the recipe sets of a `pretrained_cfg`, with `input_size` as (height, width)."""
         given = self.model_dump(include={"crop_pct", "crop_mode", "interpolation", "mean", "std"}, exclude_none=True)
         return given | ({"input_size": [self.input_size] * 2} if self.input_size else {})
+
+
+class Export(Record):
+    formats: Annotated[list[ExportFormat], BeforeValidator(_formats), _FORMATS]
+    ncnn_storage: Annotated[Literal["fp32", "fp16"], BeforeValidator(_lower)]
+    images: Annotated[Whole, Field(ge=1), WithJsonSchema({"type": "integer", "minimum": 1})]
 
 
 class Evaluate(Record):
@@ -156,6 +179,7 @@ class Recipe(Record):
     device: Annotated[str, BeforeValidator(_lower), _DEVICE[0], _DEVICE[1]]
     fetch: Fetch
     configure: Configure
+    export: Export
     evaluate: Evaluate
     card: Card
     publish: Publish

@@ -13,6 +13,7 @@ LOCAL_HINT = "Run these from the directory that holds this folder."
 
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SNIPPET = re.compile(r"^```python\n.*?^```$", re.DOTALL | re.MULTILINE)
+_LOADED = re.compile(r'(\bmodel=|^repo = |(?:from_pretrained|create_model)\(\s*)"(?:[^"\\\n]|\\.)+"', re.MULTILINE)
 
 
 class Card(NamedTuple):
@@ -54,12 +55,11 @@ def outline(content: bytes) -> Outline:
 def for_repo(content: bytes, repo: str) -> bytes:
     """Edits the text, since the templates of a later hubship would render another card than the one that was built."""
     text = content.decode().replace(f"{LOCAL_HINT}\n\n", "")
-    if loads := re.search(r'(?:\bmodel=|from_pretrained\()("[^"\n]+")', "".join(_SNIPPET.findall(text))):
-        folder, for_timm = loads[1], f'"local-dir:{loads[1][1:]}'
-        text = _SNIPPET.sub(
-            lambda code: code[0].replace(folder, f'"{repo}"').replace(for_timm, f'"hf-hub:{repo}"'), text
-        )
-    return text.encode()
+
+    def named(code: re.Match[str]) -> str:
+        return _LOADED.sub(lambda found: f'{found[1]}"{"hf-hub:" * ("create_model" in found[1])}{repo}"', code[0])
+
+    return _SNIPPET.sub(named, text).encode()
 
 
 def escape(value: Any) -> str:

@@ -40,14 +40,14 @@ def write(folder: Path, files: Mapping[str, File | bytes]) -> Built:
         if retired.exists() and not folder.exists():  # a run was killed between the two renames below
             retired.rename(folder)
         require_writable(folder)
-        present = {path.name: sha256_of(path) for path in map(folder.joinpath, hashes) if path.is_file()}
+        present = {name: sha256_of(folder / name) for name in hashes if (folder / name).is_file()}
         for leftover in (staging, retired):
             shutil.rmtree(leftover, ignore_errors=True)
         if present != hashes:
             try:
                 _fill(staging, files, hashes)
                 if folder.exists():
-                    _keep_users_files(folder, staging)
+                    _keep_users_files(folder, staging, _recorded(folder))
                     folder.rename(retired)
                 staging.rename(folder)
             finally:
@@ -63,6 +63,7 @@ def _recorded(folder: Path) -> dict[str, str]:
 def _fill(staging: Path, files: Mapping[str, File | bytes], hashes: Mapping[str, str]) -> None:
     staging.mkdir()
     for name, content in files.items():
+        (staging / name).parent.mkdir(exist_ok=True)
         if isinstance(content, File):
             shutil.copyfile(content.path, staging / name)  # not a link, through which an edit would reach the cache
         else:
@@ -71,12 +72,18 @@ def _fill(staging: Path, files: Mapping[str, File | bytes], hashes: Mapping[str,
             raise CheckError(f"{name} changed after it was verified.", "Run the command again with --refresh.")
 
 
-def _keep_users_files(folder: Path, staging: Path) -> None:
-    recorded = _recorded(folder)
+def _keep_users_files(folder: Path, staging: Path, recorded: Mapping[str, str]) -> None:
     for path in sorted(folder.iterdir()):
         kept = staging / path.name
         if path.is_file() and path.name in recorded and recorded[path.name] == sha256_of(path):
             continue
+        inside = {
+            name.partition("/")[2]: sha256 for name, sha256 in recorded.items() if name.startswith(f"{path.name}/")
+        }
+        if path.is_dir() and not path.is_symlink() and (inside or kept.is_dir()):  # an export's
+            _keep_users_files(path, kept, inside)
+            continue
+        staging.mkdir(exist_ok=True)
         if kept.exists():
             names = (f"{path.name}.edited{number or ''}" for number in count())
             kept = staging / next(name for name in names if not os.path.lexists(folder / name))

@@ -2,12 +2,26 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline.formats.records import NcnnSource
 from pipeline.recipe import Recipe
-from pipeline.records import CARD, Fetched, File, Gate, License, Sample, Score, Source, Verified
+from pipeline.records import (
+    CARD,
+    ExportCheck,
+    Fetched,
+    File,
+    Gate,
+    Given,
+    License,
+    Sample,
+    Score,
+    Source,
+    Training,
+    Verified,
+)
 from pipeline.release import card_text
 
 FORMAT_VERSION = 1
@@ -45,14 +59,15 @@ def render(
     files: Mapping[str, File | bytes],
     card: bytes,
     versions: Mapping[str, str],
-    source: Source,
+    source: Source | NcnnSource,
     license: License,
     fetched: Fetched,
     recipe: Recipe,
-    sample: Sample | None,
     verified: Verified,
-    score: Score | None,
-    gate: Gate | None,
+    sample: Sample | None = None,
+    exports: Sequence[ExportCheck] = (),
+    score: Score | None = None,
+    gate: Gate | None = None,
 ) -> bytes:
     # Where a release is put is no part of it, and would name a local path or a user.
     settings = recipe.model_dump(mode="json", exclude={"out", "publish"})
@@ -63,6 +78,9 @@ def render(
         "dataset": sample.dataset.option if sample else "auto",
         "split": sample.dataset.split if sample else None,
     }
+    inputs: Mapping[str, File | Given | Training] = {file.name: file for file in source.given} or fetched.model.files
+    if source.training:
+        inputs = {source.training.checkpoint: source.training}
     document = {
         "format_version": FORMAT_VERSION,
         "format": source.format,
@@ -70,12 +88,9 @@ def render(
             "name": source.name,
             "repo": source.repo or source.url,
             "revision": source.revision,
-            "files": (
-                {training.checkpoint: {"sha256": training.sha256, "size": training.size}}
-                if (training := source.training)
-                else {name: _entry(file) for name, file in fetched.model.files.items()}
-            ),
-            "training": training and training.model_dump(),
+            "files": {name: {"sha256": file.sha256, "size": file.size} for name, file in inputs.items()},
+            "training": source.training and source.training.model_dump(),
+            "blend": source.blend and source.blend.model_dump(mode="json"),
             "notes": source.notes,
         },
         "license": license.model_dump(mode="json"),
@@ -83,6 +98,7 @@ def render(
         "versions": versions,
         "recipe": settings,
         "verify": verified.model_dump(mode="json"),
+        "export": [check.model_dump() for check in exports] or None,
         "evaluate": score and score.model_dump() | {"smoke_test": recipe.evaluate.is_smoke_test(score.images)},
         "gate": gate and gate.model_dump(),
     }

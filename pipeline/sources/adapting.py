@@ -41,7 +41,7 @@ def run(work: Path, origin: Origin, model: Model, settings: Configure) -> Origin
             state, names = state | {key: state[key][1:] for key in _head(blueprint)}, names[1:]
             notes.append("The background class was dropped.")
         local = timm_folder.write(work, blueprint, names, state, independent=source.labels.independent)
-    adapted = (channels, classes) != (had_channels, had_classes)
+    adapted = origin.adapted or (channels, classes) != (had_channels, had_classes)
     return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": adapted, "untrained": untrained})
 
 

@@ -80,8 +80,8 @@ def _from_checkpoint(work: Path, pick: Pick, run_settings: dict[str, Any], given
                 f"{saved.name} does not fit {tag}: {error}.",
                 f"Check --arch, and `configure.input_size` in a recipe.{_suggestions(tensors)}",
             ) from None
-    names = (meta.get("dataset_meta") or {}).get("classes") or meta.get("CLASSES") or []
-    names = list(map(str, names)) if len(names) == blueprint.pretrained_cfg["num_classes"] else []
+    names = recorded.classes(meta)
+    names = names if len(names) == blueprint.pretrained_cfg["num_classes"] else []
     assumed = [key for key in _SETTINGS if key not in stated]
     notes = [f"The run does not record its {', '.join(assumed)}; these come from timm's {tag}."] * bool(assumed)
     return timm_folder.write(work, blueprint, names, state), notes

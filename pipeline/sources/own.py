@@ -4,16 +4,19 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from pipeline import extras
 from pipeline.errors import InputError
+from pipeline.formats import suffixes
 from pipeline.hub import download
 from pipeline.recipe import Recipe
-from pipeline.records import File, Origin
-from pipeline.sources import origin
+from pipeline.records import WEIGHTS, File, Origin
+from pipeline.sources import lineage, origin
 from pipeline.training import run_folder
 from pipeline.training.run_folder import Run
 from pipeline.workdir import Cache
 
 _HUB_FILE = re.compile(r"(?:hf://|hf-hub:)?([\w.-]+/[\w.-]+)/(.+)")
+_SUFFIXES = re.compile(r"(?i)(\.(pth|pt|tar|ckpt|safetensors|bin|ncnn|param|weights\.h5|h5|hdf5|keras))+$")
 _GENERIC = re.compile(
     r"(?i)([\W\d_]|checkpoint|ckpt|model|pytorch|weights|best|last|latest|final|epoch|iter|step|ema|raw)*"
 )
@@ -26,35 +29,53 @@ def identify(typed: str, recipe: Recipe, cache: Cache) -> Origin:
     if typed == path.name and path.exists() and (tag := origin.tag(typed, cache)):
         found = tag
     elif download.is_url(typed):
+        if suffixes.is_param(urlsplit(typed).path):
+            raise InputError("An ncnn model has two files, and a URL names one.", "Download both, and give the .param.")
         found = Origin(id=release_name(typed), url=_public(typed), checkpoint=typed)
+    elif typed and (param := suffixes.param_of(path)):
+        if not param.is_file():
+            raise InputError(f"{typed} does not exist.", "Give the path of a .param, with its .bin beside it.")
+        found = Origin(id=release_name(str(param)), checkpoint=str(param), kind="ncnn")
     elif typed and (path.is_file() or run_folder.is_run(path)):
         found = Origin(id=release_name(typed), checkpoint=str(path))
-    elif not run_folder.is_checkpoint(typed) or path.is_dir():
+    elif not (run_folder.is_checkpoint(typed) or suffixes.is_keras(typed)) or path.is_dir():
         found = origin.identify(typed, cache)
     elif hub_file and download.may_be_repo(hub_file[1]) and not Path(hub_file[1]).is_dir():
         found = Origin(id=release_name(typed), repo=hub_file[1], checkpoint=hub_file[2])
     else:
         raise InputError(f"The checkpoint {typed} does not exist.", "Give a path, an https URL or hf://NS/NAME/FILE.")
-    for option, value in (
-        ("arch", recipe.configure.arch),
-        ("weights", recipe.fetch.weights),
-        ("metric", recipe.fetch.metric),
-    ):
-        if value and not found.checkpoint:
-            raise InputError(f"--{option} is for a checkpoint or a run, and {found.id} is neither.", "Leave it out.")
+    if suffixes.is_keras(found.url or found.checkpoint or ""):
+        found = found.model_copy(update={"kind": "keras"})
+    _refuse_idle_options(found, recipe)
+    sizes = {"ch": recipe.configure.in_chans, "cls": recipe.configure.num_classes}
+    return found.model_copy(update={"suffix": "".join(f"-{size}{unit}" for unit, size in sizes.items() if size)})
+
+
+def _refuse_idle_options(found: Origin, recipe: Recipe) -> None:
     settings = recipe.configure
-    suffix = f"-{settings.in_chans}ch" * bool(settings.in_chans) + f"-{settings.num_classes}cls" * bool(
-        settings.num_classes
-    )
-    return found.model_copy(update={"suffix": suffix})
+    for option, value in (("arch", settings.arch), ("weights", recipe.fetch.weights), ("metric", recipe.fetch.metric)):
+        if value and not (found.checkpoint and found.kind == "pytorch"):
+            raise InputError(f"--{option} is for a checkpoint or a run, and {found.id} is neither.", "Leave it out.")
+    if found.kind != "ncnn":
+        if settings.input_shapes:
+            raise InputError(f"configure.input_shapes is for an ncnn model, and {found.id} is none.", "Leave it out.")
+        return
+    changing = {
+        "--export": recipe.export.formats,
+        "--format": settings.format != "auto",
+        "--in-chans": settings.in_chans,
+        "--num-classes": settings.num_classes,
+    }
+    for option in filter(changing.get, changing):
+        raise InputError(f"{option} does not apply to {found.id}: an ncnn model is released as it is.", "Leave it out.")
 
 
 def release_name(typed: str) -> str:
     """Fit for a repo. A name such as `last.pth` gains that of its run."""
     path = Path(urlsplit(typed).path if download.is_url(typed) else typed).expanduser()
-    name = (
-        path.resolve().name if path.is_dir() else re.sub(r"(?i)(\.(pth|pt|tar|ckpt|safetensors|bin))+$", "", path.name)
-    )
+    name = path.resolve().name if path.is_dir() else _SUFFIXES.sub("", path.name)
+    if name.lower() == "model" and path.is_file() and suffixes.param_of(path):
+        name = path.resolve().parent.name
     if path.is_file() and _GENERIC.fullmatch(name) and Run(path.parent).has_log():
         name = f"{path.resolve().parent.name}-{name}"
     return re.sub(r"[^A-Za-z0-9_.-]+|[.-]{2,}", "-", name)[:80].strip(".-") or "model"
@@ -63,31 +84,44 @@ def release_name(typed: str) -> str:
 def prepare(pinned: Origin, recipe: Recipe, cache: Cache) -> Origin:
     """With `local` set, unless the source is released as it is."""
     settings, ready = recipe.configure, pinned
+    if pinned.local:
+        ready = pinned.model_copy(update={"blend": lineage.of(pinned.local.folder / WEIGHTS)})
     # The labels and the format are decided later, and change no weight.
     shaping = settings.model_dump(exclude={"labels", "format"})
     if pinned.checkpoint:
+        if pinned.kind != "pytorch":
+            extras.require(pinned.id, "h5py" if pinned.kind == "keras" else "ncnn")
         path = _on_disk(pinned, cache)
-        run = Run.around(path)
-        alone = not path.is_dir() and pinned.checkpoint != str(path)  # its neighbours are other downloads
-        key = [pinned.id, path, path.stat().st_size, path.stat().st_mtime_ns, None if alone else run.stamp()]
-
-        def load(work: Path) -> Origin:
-            from pipeline.sources import importing
-
-            return importing.run(
-                work, pinned.model_copy(update={"checkpoint": None}), path, None if alone else run, recipe
-            )
-
-        ready = cache.step("checkpoint", [key, pinned.suffix, pinned.revision, recipe.fetch, shaping], Origin, load)
+        # A download's neighbours are other downloads.
+        run = Run.around(path) if pinned.kind == "pytorch" and pinned.checkpoint == str(path) else None
+        weights = suffixes.bin_of(path) if pinned.kind == "ncnn" else path
+        named = pinned.model_copy(update={"checkpoint": None, "blend": lineage.of(weights)})
+        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in (path, weights) if file.exists()]
+        key = [named, path, stamps, run and run.stamp(), recipe.fetch, shaping]
+        ready = cache.step("checkpoint", key, Origin, lambda work: _import(work, named, path, run, recipe))
 
     def adapt(work: Path) -> Origin:
         from pipeline.sources import adapting
 
         return adapting.run(work, ready, origin.cached_files(ready, cache), settings)
 
-    if settings.in_chans or settings.num_classes or settings.preprocessing():
+    if ready.kind != "ncnn" and (settings.in_chans or settings.num_classes or settings.preprocessing()):
         return cache.step("adapt", [ready, shaping], Origin, adapt)
     return ready
+
+
+def _import(work: Path, named: Origin, path: Path, run: Run | None, recipe: Recipe) -> Origin:
+    if named.kind == "ncnn":
+        from pipeline.sources import ncnn_model
+
+        return ncnn_model.copy(work, named, path)
+    if named.kind == "keras":
+        from pipeline.sources import keras_model
+
+        return keras_model.run(work, named, path, recipe.configure)
+    from pipeline.sources import importing
+
+    return importing.run(work, named, path, run, recipe)
 
 
 def _on_disk(pinned: Origin, cache: Cache) -> Path:

@@ -27,6 +27,10 @@ def read(settings: Mapping[str, Any], meta: Mapping[str, Any]) -> Recorded:
     return found._replace(preprocessing={key: value for key, value in stated.items() if value})
 
 
+def classes(meta: Mapping[str, Any]) -> list[str]:
+    return list(map(str, (meta.get("dataset_meta") or {}).get("classes") or meta.get("CLASSES") or []))
+
+
 def _arguments(args: Mapping[str, Any]) -> Recorded:
     names = [args[key] for key in ("model", "model_name", "architecture", "arch") if isinstance(args.get(key), str)]
     extra = {key: value for key, value in (args.get("model_kwargs") or {}).items() if key not in LOADING_ARGUMENTS}

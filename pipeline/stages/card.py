@@ -13,6 +13,7 @@ from pipeline.records import (
     Built,
     Configured,
     Evaluated,
+    Exported,
     Fetched,
     File,
     Gate,
@@ -40,12 +41,13 @@ def run(
     configure: Configured,
     convert: Model,
     verify: Verified,
+    export: Exported | None,
     evaluate: Evaluated | None,
     gate: Gate | None,
 ) -> Built:
     score = evaluate.score if evaluate else None
     smoke_test = bool(score and recipe.evaluate.is_smoke_test(score.images))
-    files: dict[str, File | bytes] = dict(convert.files)
+    files: dict[str, File | bytes] = {**convert.files, **(export.files if export else {})}
     if source.curves:
         files[CURVES] = source.curves
     if evaluate:
@@ -56,6 +58,7 @@ def run(
         license=license,
         model=configure,
         verified=verify,
+        exports=export.checks if export else (),
         sample=sample,
         score=score,
         smoke_test=smoke_test,
@@ -73,6 +76,7 @@ def run(
         recipe=recipe,
         sample=sample,
         verified=verify,
+        exports=export.checks if export else (),
         score=score,
         gate=gate,
     )

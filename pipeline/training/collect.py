@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from pipeline.errors import CheckError, InputError
+from pipeline.formats import suffixes
 from pipeline.records import Kind, sha256_of
 from pipeline.training.records import Collected, CollectedFile
 from pipeline.training.run_folder import Run, is_transformers
@@ -17,6 +18,7 @@ class _Item(NamedTuple):
     source: Path
     entry: CollectedFile
     keep: tuple[Kind, ...] = ()  # the weights that it is stripped to; none for a plain copy
+    state: dict[str, Any] | None = None  # what is written in its place
 
 
 def run(
@@ -30,7 +32,7 @@ def run(
     update: bool = False,
     dry_run: bool = False,
 ) -> Collected:
-    """`given` is a run's folder, or one checkpoint."""
+    """`given` is a run's folder, one checkpoint, or a Keras file."""
     if not given.exists():
         raise InputError(f"{given} does not exist.", "Give a run's folder, or a checkpoint.")
     source = Run.around(given)
@@ -44,7 +46,9 @@ def run(
         if not (source.logs if logs_only else source.checkpoints):
             what, remedy = ("log", "Check the path.") if logs_only else ("checkpoint", "--logs-only copies the rest.")
             raise InputError(f"{given} holds no {what}.", remedy)
-    if not logs_only:
+    if given.is_file() and suffixes.is_keras(given.name):
+        items.append(_from_keras(given, notes))
+    elif not logs_only:
         items += _checkpoints(source, given, weights, metric, whole, notes)
 
     if not dry_run:
@@ -100,6 +104,15 @@ def _checkpoints(
             yield _Item(path, _entry(source.folder, path, Path(f"{stem}.pth"), role, **about), keep)
 
 
+def _from_keras(path: Path, notes: list[str]) -> _Item:
+    from pipeline.training import keras_state
+
+    state, said = keras_state.read(path)
+    notes += said
+    name = Path(path.stem.removesuffix(".weights") + ".pth")
+    return _Item(path, _entry(path.parent, path, name, "weights", weights=("raw",)), state=state)
+
+
 def _suffix(path: Path) -> str:
     return ".pth.tar" if path.name.endswith(".pth.tar") else path.suffix
 
@@ -112,7 +125,9 @@ def _prepare(item: _Item, staging: Path, out: Path, dry_run: bool) -> CollectedF
     if dry_run and not target.exists():
         return item.entry
     path.parent.mkdir(parents=True, exist_ok=True)
-    if item.keep:
+    if item.state:
+        _save(item.state, path)
+    elif item.keep:
         _strip(item.source, item.keep, path)
     else:
         shutil.copyfile(item.source, path)
@@ -122,9 +137,14 @@ def _prepare(item: _Item, staging: Path, out: Path, dry_run: bool) -> CollectedF
     return item.entry.model_copy(update={"action": action})
 
 
-def _strip(source: Path, keep: Sequence[Kind], path: Path) -> None:
+def _save(content: dict[str, Any], path: Path) -> None:
     import torch
 
+    with path.open("wb") as stream:  # by its name, torch would write that into the file
+        torch.save(content, stream)
+
+
+def _strip(source: Path, keep: Sequence[Kind], path: Path) -> None:
     from pipeline.families.rules import same_bits
     from pipeline.training import checkpoint
 
@@ -137,8 +157,7 @@ def _strip(source: Path, keep: Sequence[Kind], path: Path) -> None:
         content["model" if saved.layout.raw == "model" else "state_dict"] = states[keep[0]]
     else:
         content |= {saved.layout.raw: states["raw"], saved.layout.ema: states["ema"]}
-    with path.open("wb") as stream:  # by its name, torch would write that into the file
-        torch.save(content, stream)
+    _save(content, path)
 
     again = checkpoint.read(path).weights
     if again.keys() != states.keys() or not all(

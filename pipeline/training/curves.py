@@ -2,7 +2,6 @@
 
 import csv
 import math
-import os
 import statistics
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pipeline import files
 from pipeline.errors import InputError
 from pipeline.records import as_text
 from pipeline.training import history
@@ -63,16 +63,11 @@ def write(runs: Mapping[str, Log], path: Path, view: View) -> list[Fit]:
     lines = [line for metric in metrics for line in _lines(runs, metric, view)]
     fits = _fits([line for line in lines if line.metric == metrics[0]], view)
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
+    with files.replacing(path) as partial:
         if suffix == ".csv":
             _table(partial, lines, fits)
         else:
             _plot(partial, lines, fits, units.pop(), view)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     return fits
 
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from pipeline.formats.records import KerasReport, NcnnReport
 from pipeline.records import Kind, Record, Unit
 
 
@@ -48,10 +49,12 @@ class Saved(Record):
 
 
 class Inspection(Record):
-    kind: Literal["log", "checkpoint", "run"]
+    kind: Literal["log", "checkpoint", "run", "keras", "ncnn"]
     path: Path
     log: Log | None = None
     checkpoint: CheckpointReport | None = None
+    keras: KerasReport | None = None
+    ncnn: NcnnReport | None = None
     checkpoints: list[Saved] = Field(default_factory=list)
     notes: list[str] = Field(default_factory=list)
 

@@ -1,0 +1,1 @@
+"""`blend`: a weighted mean of two models of one architecture."""

@@ -1,0 +1,122 @@
+"""From what a user typed to a blend on disk, with the record of its parents beside it."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from huggingface_hub import constants
+
+from pipeline import housekeeping
+from pipeline.blending import mixing
+from pipeline.errors import InputError
+from pipeline.formats import suffixes
+from pipeline.records import CARD, MANIFEST, WEIGHTS, Blend, Blended, License, Model, Origin, Parent, sha256_of
+from pipeline.sources import licence, lineage, origin
+from pipeline.training import run_folder
+from pipeline.workdir import Cache
+
+_OUTS = {"ncnn model": (".param",), "checkpoint": (".pth", ".pt", ".safetensors")}
+
+
+class _Input(NamedTuple):
+    kind: str
+    path: Path  # the `.param`, the checkpoint or the folder
+    origin: Origin
+
+
+def run(a: str, b: str, alpha: float, out: Path) -> Blended:
+    if not 0 <= alpha <= 1:
+        raise InputError(f"--alpha cannot be {alpha}.", "Give A's share, from 0 to 1.")
+    with housekeeping.in_use():
+        left, right = (_identify(typed) for typed in (a, b))
+        if left.kind != right.kind:
+            mixing.refuse(f"A is of the kind {left.kind!r}, and B of the kind {right.kind!r}")
+        _require_free(out, left, right)
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".blend-") as staging:
+            made = Path(staging, out.name)
+            notes, parents = _write(left, right, alpha, made)
+            weights = _weights(left.kind, made)
+            blend = Blend(alpha=alpha, parents=parents, license=_licence(left, right), sha256=sha256_of(weights))
+            lineage.path_of(weights).write_text(blend.model_dump_json(indent=2), encoding="utf-8")
+            names = sorted(path.relative_to(staging) for path in Path(staging).rglob("*") if path.is_file())
+            for name in names:
+                (out.parent / name).parent.mkdir(exist_ok=True)
+                shutil.move(Path(staging, name), out.parent / name)
+    files = [out.parent / name for name in names]
+    return Blended(ok=True, out=out, alpha=alpha, parents=parents, files=files, notes=notes)
+
+
+def _identify(typed: str) -> _Input:
+    path = Path(typed).expanduser()
+    if param := suffixes.param_of(path):
+        released = all((param.parent / name).is_file() for name in (MANIFEST, CARD))
+        local = Model(folder=param.parent, files={}) if released else None
+        return _Input(
+            "ncnn model", param, Origin(id=param.resolve().parent.name if released else param.name, local=local)
+        )
+    if suffixes.is_keras(typed) or run_folder.is_run(path):
+        raise InputError(f"{typed} is no single model for PyTorch or ncnn.", "`collect` writes it as checkpoints.")
+    if path.is_file() or run_folder.is_checkpoint(typed):
+        return _Input("checkpoint", path, Origin(id=path.name))
+    return _Input("release", path, origin.pin(origin.identify(typed, Cache()), None))
+
+
+def _weights(kind: str, path: Path) -> Path:
+    return suffixes.bin_of(path) if kind == "ncnn model" else path / WEIGHTS if kind == "release" else path
+
+
+def _require_free(out: Path, *inputs: _Input) -> None:
+    """Only an earlier blend is replaced."""
+    kind = inputs[0].kind
+    if (endings := _OUTS.get(kind)) and out.suffix.lower() not in endings:
+        raise InputError(
+            f"A blend of {kind}s cannot be written to {out.name}.", f"Give --out a {' or '.join(endings)}."
+        )
+    for one in inputs:
+        if one.kind != "release" and not one.path.is_file():
+            raise InputError(f"{one.path} does not exist.", "Check the path.")
+        if _weights(kind, out).resolve() == _weights(kind, one.path).resolve():
+            raise InputError(f"{out} would replace its own input.", "Choose another --out.")
+    vacant = not any(out.iterdir()) if kind == "release" and out.is_dir() else not os.path.lexists(out)
+    if not (vacant and not os.path.lexists(_weights(kind, out))) and not lineage.of(_weights(kind, out)):
+        taken = _weights(kind, out) if vacant else out
+        raise InputError(f"{taken} exists, and is no earlier blend.", "Move it away, or choose another --out.")
+
+
+def _write(a: _Input, b: _Input, alpha: float, out: Path) -> tuple[list[str], tuple[Parent, Parent]]:
+    notes: list[str] = []
+    if a.kind == "release":
+        from pipeline.blending import tensors
+
+        left, right = (origin.cached_files(one.origin, Cache()) for one in (a, b))
+        out.mkdir()
+        tensors.models(left, right, alpha, out)
+        return notes, (_parent(a, [*left.files.values()][-1].sha256), _parent(b, [*right.files.values()][-1].sha256))
+    if a.kind == "checkpoint":
+        from pipeline.blending import tensors
+
+        notes = tensors.checkpoints(a.path, b.path, alpha, out)
+    else:
+        from pipeline.blending import ncnn
+        from pipeline.formats.ncnn import model
+
+        ncnn.blend(model.read(a.path), model.read(b.path), alpha).write(out)
+    return notes, (_parent(a, sha256_of(_weights(a.kind, a.path))), _parent(b, sha256_of(_weights(b.kind, b.path))))
+
+
+def _parent(one: _Input, sha256: str) -> Parent:
+    return Parent(name=one.origin.id, repo=one.origin.repo, revision=one.origin.revision, sha256=sha256)
+
+
+def _licence(*inputs: _Input) -> License:
+    """The parents' where they have the same one, and else none. The terms of either stay."""
+    blends = [lineage.of(_weights(one.kind, one.path)) for one in inputs]
+    a, b = (
+        licence.of(one.origin.model_copy(update={"blend": blend}), offline=constants.is_offline_mode())
+        for one, blend in zip(inputs, blends, strict=True)
+    )
+    shared = a if (a.id, a.name) == (b.id, b.name) else License(id=None)
+    return shared.model_copy(update={"gated": a.gated or b.gated, "terms": b.terms | a.terms})

@@ -1,0 +1,90 @@
+"""timm's attention and Swin's windows for one image, with no more than the four axes beside the batch that ncnn has.
+
+What does not depend on the image is computed beforehand. The export's check holds the result against the real model.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from timm.layers import Attention
+from timm.models import swin_transformer as v1
+from timm.models import swin_transformer_v2 as v2
+from torch import Tensor
+from torch.nn import functional
+
+Step = Callable[[Tensor], Any]
+
+
+def rewrite(model: Any) -> None:
+    """In place."""
+    model.requires_grad_(False)
+    for module in model.modules():
+        if type(module) in (v1.SwinTransformerBlock, v2.SwinTransformerV2Block):
+            module._attn = _in_windows(module)
+        elif type(module) in (v1.PatchMerging, v2.PatchMerging):
+            module.forward = _merging(module)
+        elif type(module) is Attention and module.gate is None:
+            module.forward = _attention(module)
+
+
+def _heads(x: Tensor, windows: int, heads: int) -> Tensor:
+    """From (1, windows * tokens, width) to (1, windows, heads, tokens, head's width)."""
+    return x.reshape(1, windows, -1, heads, int(x.shape[-1]) // heads).transpose(2, 3)
+
+
+def _tiled(x: Tensor, window: tuple[int, int]) -> Tensor:
+    """From (1, height, width, channels) to (1, windows down, windows across, rows, columns * channels)."""
+    _, height, width, _ = map(int, x.shape)
+    return x.reshape(1, height // window[0], window[0], width // window[1], -1).transpose(2, 3)
+
+
+def _attention(layer: Any) -> Step:
+    def forward(x: Tensor, attn_mask: None = None, is_causal: bool = False) -> Any:
+        query, key, value = (_heads(part, 1, layer.num_heads) for part in layer.qkv(x).chunk(3, -1))
+        scores = (layer.q_norm(query) * layer.scale) @ layer.k_norm(key).transpose(3, 4)
+        mixed = (scores.softmax(-1) @ value).transpose(2, 3).reshape(1, -1, layer.attn_dim)
+        return layer.proj(layer.norm(mixed))
+
+    return forward
+
+
+def _in_windows(block: Any) -> Step:
+    layer, window, shift = block.attn, block.window_size, block.shift_size
+    if cosine := type(block) is v2.SwinTransformerV2Block:
+        table = 16 * layer.cpb_mlp(layer.relative_coords_table).sigmoid().view(-1, layer.num_heads)
+        offset = None if layer.q_bias is None else torch.cat([layer.q_bias, layer.k_bias, layer.v_bias])
+        scale = layer.logit_scale.clamp(max=math.log(100)).exp().view(1, 1, -1, 1, 1)
+    else:
+        table, offset, scale = layer.relative_position_bias_table, layer.qkv.bias, layer.scale
+    bias = table[layer.relative_position_index.view(block.window_area, -1)].permute(2, 0, 1)[None, None].contiguous()
+    mask = None if block.attn_mask is None else block.attn_mask[None, :, None].contiguous()
+
+    def attend(x: Tensor) -> Any:
+        _, height, width, channels = map(int, x.shape)
+        x = x.roll((-shift[0], -shift[1]), (1, 2)) if any(shift) else x
+        x = _tiled(x, window)
+        down, across = map(int, x.shape[1:3])
+        parts = functional.linear(x.reshape(1, -1, channels), layer.qkv.weight, offset).chunk(3, -1)
+        query, key, value = (_heads(part, down * across, layer.num_heads) for part in parts)
+        if cosine:
+            query, key = (part / (part * part).sum(-1, keepdim=True).sqrt().clamp(min=1e-12) for part in (query, key))
+        scores = (query * scale) @ key.transpose(3, 4) + bias
+        mixed = (scores if mask is None else scores + mask).softmax(-1) @ value
+        x = layer.proj(mixed.transpose(2, 3).reshape(1, height * width, -1))
+        x = x.reshape(1, down, across, window[0], -1).transpose(2, 3).reshape(1, height, width, channels)
+        return x.roll(shift, (1, 2)) if any(shift) else x
+
+    return attend
+
+
+def _merging(layer: Any) -> Step:
+    def forward(x: Tensor) -> Any:
+        _, height, width, channels = map(int, x.shape)
+        # timm orders the four neighbours by column first.
+        x = _tiled(x, (2, 2)).reshape(1, -1, 2, 2, channels).transpose(2, 3).reshape(1, -1, 4 * channels)
+        x = layer.norm(layer.reduction(x)) if type(layer) is v2.PatchMerging else layer.reduction(layer.norm(x))
+        return x.reshape(1, height // 2, width // 2, -1)
+
+    return forward

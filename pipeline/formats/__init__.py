@@ -1,0 +1,1 @@
+"""Model files of other ecosystems. Nothing here imports torch."""

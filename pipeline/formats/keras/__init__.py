@@ -1,0 +1,1 @@
+"""Keras weight files, read with h5py alone."""

@@ -1,0 +1,1 @@
+"""ncnn's `.param` and `.bin`: reading, editing, writing and running them."""

@@ -1,0 +1,157 @@
+"""An ncnn model in memory."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pipeline import files
+from pipeline.errors import InputError, reporting_file_errors
+from pipeline.formats import suffixes
+from pipeline.formats.ncnn import param, runtime, shapes
+from pipeline.formats.ncnn.blob import Blob
+from pipeline.formats.ncnn.layer import Layer
+from pipeline.formats.ncnn.runtime import Array, RefusedError, Runtime
+
+
+@dataclass
+class Model:
+    layers: list[Layer]
+    _spelling: param.Spelling = field(default_factory=param.Spelling, repr=False, compare=False)
+
+    def __getitem__(self, name: str) -> Layer:
+        for layer in self.layers:
+            if layer.name == name:
+                return layer
+        raise KeyError(f"the model has no layer {name!r}")
+
+    @property
+    def inputs(self) -> list[str]:
+        return [name for layer in self.layers if layer.type == "Input" for name in layer.outputs]
+
+    @property
+    def outputs(self) -> list[str]:
+        used = {name for layer in self.layers for name in layer.inputs}
+        return [name for layer in self.layers for name in layer.outputs if name not in used]
+
+    def blobs(self) -> list[Blob]:
+        return [blob for layer in self.layers for blob in layer.weights.values()]
+
+    def store_as(self, storage: Literal["fp32", "fp16"]) -> None:
+        """Changes every array whose type the format leaves open, but for those in int8."""
+        for layer in self.layers:
+            for name, blob in layer.weights.items():
+                if blob.storage not in ("raw", "int8", storage):
+                    layer.weights[name] = Blob.of(blob.array, storage)
+
+    def write(self, path: str | Path) -> None:
+        """The `.param`, and the `.bin` beside it. Nothing is written if an edit left the two at odds."""
+        target = Path(path).expanduser()
+        if not suffixes.is_param(target.name):
+            raise InputError(f"{target} is no .param.", "Give a name with that ending; the .bin is put beside it.")
+        text = self._checked_text()
+        with (
+            reporting_file_errors(),
+            files.replacing(target) as graph,
+            files.replacing(suffixes.bin_of(target)) as weights,
+        ):
+            graph.write_bytes(text.encode())
+            self._write_weights(weights)
+
+    def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """Every output, for inputs without a batch axis. An image is (channels, height, width)."""
+        if inputs.keys() != set(self.inputs):
+            raise InputError(f"The model's inputs are {', '.join(self.inputs)}.", "Give an array for each of them.")
+        try:
+            with self.loaded() as loaded:
+                if problem := self.attempt(loaded, inputs):
+                    raise RefusedError(problem)
+                return loaded.values(self.outputs)
+        except RefusedError as error:
+            raise InputError(f"ncnn cannot run the model: {error}.", "Check the inputs' shapes.") from None
+
+    @contextmanager
+    def loaded(self) -> Iterator[Runtime]:
+        with tempfile.TemporaryDirectory() as folder:
+            self._write_weights(weights := Path(folder, "model.bin"))
+            with runtime.started(self._checked_text(), weights) as loaded:
+                yield loaded
+
+    def attempt(self, loaded: Runtime, inputs: Mapping[str, ArrayLike]) -> str | None:
+        """Runs layer by layer, and says what is wrong before one would get a shape that it cannot take."""
+        if odd := [name for name, array in inputs.items() if not (0 < np.ndim(array) <= 4 and np.size(array))]:
+            return f"its input {odd[0]} must have one to four axes, and no empty one"
+        loaded.feed(inputs, keep=True)
+        found: dict[str, shapes.Shape] = {}
+        for layer in self.layers:
+            if problem := shapes.misfit(layer, [found[name] for name in layer.inputs]):
+                return problem
+            found |= {name: loaded.shape(name) for name in layer.outputs}
+        return None
+
+    def _write_weights(self, path: Path) -> None:
+        with path.open("wb") as stream:
+            stream.writelines(blob.data for blob in self.blobs())
+
+    def _checked_text(self) -> str:
+        try:
+            param.parse(text := self._spelling.render(self.layers))
+            wanted = _arrays(text, sum(blob.size for blob in self.blobs()))
+        except (ValueError, RefusedError) as error:
+            raise InputError(f"ncnn cannot load the edited model: {error}.", "Correct that layer.") from None
+        for layer, arrays in zip(self.layers, wanted, strict=False):
+            if arrays != (held := [(blob.size, blob.storage != "raw") for blob in layer.weights.values()]):
+                reads, has = (
+                    ", ".join(f"{size} {'tagged' if tagged else 'raw'}" for size, tagged in side) or "no"
+                    for side in (arrays, held)
+                )
+                raise InputError(
+                    f"By its parameters {layer.name} reads {reads} values, and it has {has} values.",
+                    "Change its parameters and its weights together.",
+                )
+        return text
+
+
+def read(path: Path) -> Model:
+    """`path` is the `.param`."""
+    try:
+        if path.stat().st_size > param.MAX_BYTES:
+            raise ValueError(f"it is over {param.MAX_BYTES // 10**6} MB")
+        layers, spelling = param.parse(path.read_bytes().decode("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"Cannot read {path}: {error}.", "Give a .param as ncnn's tools write it, in UTF-8.") from None
+    if not (weights := suffixes.bin_of(path)).is_file():
+        raise InputError(f"{path} has no {weights.name} beside it.", "Put the model's weights there.")
+    content = memoryview(weights.read_bytes())
+    try:
+        wanted = _arrays(spelling.render(layers), len(content))
+    except RefusedError as error:
+        raise InputError(
+            f"ncnn cannot load {path}: {error}.", "Check that layer's spelling. A custom layer cannot be read."
+        ) from None
+
+    rest, remedy = content, f"Check that it is whole, and that it was made with {path.name}."
+    for layer, arrays in zip(layers, wanted, strict=False):
+        blobs = []
+        for count, tagged in arrays:
+            if count < 1:
+                raise InputError(f"In {path}, {layer.name} asks for {count} weights.", "Correct its parameters.")
+            if not (blob := Blob.at(rest, count, tagged=tagged)):
+                raise InputError(f"{weights} ends after {len(content):,} bytes, within the layer {layer.name}.", remedy)
+            blobs.append(blob)
+            rest = rest[len(blob.data) :]
+        layer.adopt(blobs)
+    if rest:
+        raise InputError(f"{weights} has {len(rest):,} bytes more than its layers read.", remedy)
+    return Model(layers, spelling)
+
+
+def _arrays(text: str, most: int) -> list[list[tuple[int, bool]]]:
+    """The runtime says what each layer reads, so no type needs a table of ours. It stops past `most` values."""
+    with runtime.started(text) as started:
+        return started.arrays(most)

@@ -1,0 +1,75 @@
+"""What an ncnn model is, from its files and from running it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from contextlib import closing
+
+import numpy as np
+
+from pipeline.errors import InputError
+from pipeline.formats.ncnn import shapes, trial
+from pipeline.formats.ncnn.model import Model
+from pipeline.formats.ncnn.runtime import RefusedError
+from pipeline.formats.ncnn.shapes import Shape
+from pipeline.formats.ncnn.trial import Trial
+from pipeline.formats.records import NcnnReport
+
+
+def describe(model: Model, given: Mapping[str, Shape] | None = None, *, small_first: bool = False) -> NcnnReport:
+    """`given` are shapes for its inputs; without them, it runs at the first usual size that it takes."""
+    guesses, problems = trial.guesses(model, small_first=small_first), list[str]()
+    try:
+        with closing(trial.working(model, [guesses[0] | dict(given)] if given else guesses, problems)) as runs:
+            first = next(runs, None)
+        scale = _scale(model, first) if first else None
+    except RefusedError as error:
+        raise InputError(f"ncnn cannot load the model: {error}.", "Check that its two files belong together.") from None
+
+    inputs, outputs = (first.inputs, first.outputs) if first else ({}, {})
+    tagged = Counter[str]()
+    for blob in model.blobs():
+        tagged[blob.storage] += blob.size
+    del tagged["raw"]
+    readers = trial.readers(model)
+    convolution = next((layer for layer in model.layers if layer.type in shapes.CONVOLUTIONS), None)
+    return NcnnReport(
+        layers=len(model.layers),
+        layer_types=Counter(layer.type for layer in model.layers),
+        blobs=sum(len(layer.outputs) for layer in model.layers),
+        parameters=sum(
+            blob.size for layer in model.layers for name, blob in layer.weights.items() if not name.endswith("_scales")
+        ),
+        precision=max(tagged, key=tagged.__getitem__, default="fp32"),
+        arrays=Counter(blob.storage for blob in model.blobs()),
+        in_channels=_channels(inputs)
+        or (readers[model.inputs[0]].width if len(model.inputs) == len(readers) == 1 else None),
+        out_channels=_channels({name: array.shape for name, array in outputs.items()}),
+        first_width=convolution["num_output"] if convolution else None,
+        scale=scale,
+        inputs={name: inputs.get(name) for name in model.inputs},
+        outputs={name: outputs[name].shape if first else None for name in model.outputs},
+        finite=all(bool(np.isfinite(array).all()) for array in outputs.values()) if first else None,
+        problem=None if first else problems[0],
+    )
+
+
+def _channels(blobs: Mapping[str, Shape]) -> int | None:
+    """Of a lone image or vector."""
+    return next((shape[0] for shape in blobs.values() if len(blobs) == 1 and len(shape) in (1, 3)), None)
+
+
+def _scale(model: Model, first: Trial) -> float | None:
+    """From two sizes, since unpadded convolutions take a fixed margin off every input."""
+    if len(first.inputs) != 1 or len(first.outputs) != 1:
+        return None
+    ((name, before),), (image,) = first.inputs.items(), first.outputs.values()
+    if len(before) != 3 or image.ndim != 3 or len(image) > max(before[0], 4):
+        return None
+    larger = [{name: (before[0], before[1] + more, before[2] + more)} for more in (16, 32, 64)]
+    with closing(trial.working(model, larger, [])) as runs:
+        if not (second := next(runs, None)):
+            return None
+    after, (grown,) = second.inputs[name], second.outputs.values()
+    ratios = {(grown.shape[axis] - image.shape[axis]) / (after[axis] - before[axis]) for axis in (-2, -1)}
+    ratio = ratios.pop()
+    return None if ratios or ratio < 1 else int(ratio) if ratio.is_integer() else ratio

@@ -1,0 +1,57 @@
+"""Whether a layer's inputs have shapes that it can take. The runtime does not ask, and reads past their ends."""
+
+import math
+from collections.abc import Sequence
+
+from pipeline.formats.ncnn.layer import Layer
+
+Shape = tuple[int, ...]
+
+CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise", "Convolution1D")
+
+
+def width(layer: Layer) -> int | None:
+    """The channels, or the features, that the layer's weights are for."""
+    first = next(iter(layer.weights.values()), None)
+    if first and len(first.shape) > 1 and layer.type in CONVOLUTIONS:
+        return first.shape[1] * int(layer["group"] if layer.type.endswith("DepthWise") else 1)
+    if first and len(first.shape) > 1 and layer.type in ("InnerProduct", "LSTM", "GRU"):
+        return first.shape[-1]
+    if first and (layer.type in ("BatchNorm", "Scale", "Bias") or (layer.type == "PReLU" and first.size > 1)):
+        return first.size
+    return None
+
+
+def misfit(layer: Layer, given: Sequence[Shape]) -> str | None:
+    if not given:
+        return None
+    first, wanted = given[0], width(layer)
+    if layer.type == "InnerProduct":
+        fits = wanted in (None, math.prod(first)) or (len(first) == 2 and first[1] == wanted)
+    else:
+        fits = wanted in (None, first[-1 if layer.type in ("LSTM", "GRU") else 0])
+    if not fits:
+        return f"{layer.type} {layer.name} takes {wanted} channels or features, and gets {first}"
+    if layer.type in ("Convolution", "ConvolutionDepthWise") and len(first) == 3 and layer["pad_left"] >= 0:
+        for side, axis, pads in ((first[1], "h", ("top", "bottom")), (first[2], "w", ("left", "right"))):
+            reach = layer[f"dilation_{axis}"] * (layer[f"kernel_{axis}"] - 1)
+            if side + sum(layer[f"pad_{end}"] for end in pads) <= reach:
+                return f"{layer.type} {layer.name} gets {first}, which is smaller than its kernel"
+    if not _agree(layer, given):
+        return f"{layer.type} {layer.name} cannot combine {' with '.join(map(str, given))}"
+    return None
+
+
+def _agree(layer: Layer, given: Sequence[Shape]) -> bool:
+    if layer.type == "Eltwise":
+        return len(set(given)) == 1
+    if layer.type == "Concat":
+        axis = layer["axis"] % len(given[0])
+        return len({shape[:axis] + shape[axis + 1 :] for shape in given}) == 1
+    if layer.type == "BinaryOp" and len(given) == 2:
+        short, long = sorted(given, key=len)
+        ones = (1,) * (len(long) - len(short))
+        # ncnn aligns the outer axes, but for a vector that does not fit there.
+        padded = ones + short if len(short) == 1 and short[0] != long[0] else short + ones
+        return all(a == b or 1 in (a, b) for a, b in zip(padded, long, strict=True))
+    return True

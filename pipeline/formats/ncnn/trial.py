@@ -1,0 +1,124 @@
+"""Runs a model whose files need not say what its inputs are."""
+
+from collections import defaultdict
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack
+from typing import NamedTuple
+
+import numpy as np
+
+from pipeline.formats.ncnn import shapes
+from pipeline.formats.ncnn.layer import Layer
+from pipeline.formats.ncnn.model import Model
+from pipeline.formats.ncnn.runtime import Array, RefusedError
+from pipeline.formats.ncnn.shapes import Shape
+
+MAX_VALUES = 4 * 4096 * 4096  # of one input
+
+Size = int | tuple[int, int]
+
+_USUAL: list[Size] = [224, 256, 320, (240, 320), 352, 384, 416, 512, (480, 640), 640]
+_USUAL += [227, 299, 192, 160, 128, 112, 96, 80, 64, 48, 32, 28]
+_SMALL = (32, 48, 64, 96, 128)
+_FIXING_THE_SIZE = {"InnerProduct", "Reshape", "Flatten", "Pooling", "Gemm", "MemoryData"}
+_KEEPING_CHANNELS = {
+    "BatchNorm", "Bias", "BinaryOp", "Clip", "Crop", "Dropout", "Eltwise", "InstanceNorm", "Interp", "Noop", "Padding",
+    "Pooling", "Power", "PReLU", "ReLU", "Scale", "Sigmoid", "Split", "UnaryOp",
+}  # fmt: skip
+
+
+class Trial(NamedTuple):
+    inputs: dict[str, Shape]
+    outputs: dict[str, Array]
+
+
+class Reader(NamedTuple):
+    """The first layer whose weights fix an input's width."""
+
+    layer: Layer
+    place: int  # among its inputs
+    width: int  # as the model's input must have it
+
+
+def readers(model: Model) -> dict[str, Reader]:
+    users = defaultdict(list)
+    for layer in model.layers:
+        for place, name in enumerate(layer.inputs):
+            users[name].append((layer, place))
+    found = {}
+    for start in model.inputs:
+        factors, queue = {start: 1}, [start]  # by how much the channels have grown on the way to each blob
+        for name in queue:
+            for layer, place in users[name]:
+                factor = factors[name]
+                if (width := shapes.width(layer)) and start not in found and not width % factor:
+                    found[start] = Reader(layer, place, width // factor)
+                elif layer.type == "Reorg":
+                    factor *= max(1, layer["stride"]) ** 2
+                elif layer.type == "Concat" and layer["axis"] == 0 and factors.keys() >= set(layer.inputs):
+                    factor = sum(factors[other] for other in layer.inputs)
+                elif layer.type not in _KEEPING_CHANNELS:
+                    continue
+                queue += [output for output in layer.outputs if output not in factors]
+                factors |= dict.fromkeys(layer.outputs, factor)
+            if start in found:
+                break
+    return found
+
+
+def declared(layer: Layer) -> Shape:
+    """What an `Input` states, which real files often get wrong."""
+    return tuple(side for side in (layer["c"], layer["d"], layer["h"], layer["w"]) if side > 0)
+
+
+def guesses(model: Model, *, small_first: bool = False) -> list[dict[str, Shape]]:
+    """What the file states, and then the usual sizes, those nearest to it first."""
+    found = readers(model)
+    stated = {name: declared(layer) for layer in model.layers if layer.type == "Input" for name in layer.outputs}
+
+    def shape(name: str, size: Size | None) -> Shape:
+        if not (reader := found.get(name)) or size is None:
+            return stated[name] or (shape(name, _USUAL[0]) if reader else at(3, size or _USUAL[0]))
+        layer = reader.layer
+        if layer.type in ("LSTM", "GRU"):
+            state = layer["hidden_size" if reader.place == 2 else "num_output"]
+            return (layer.weights["bias"].shape[0], state) if reader.place else (1, reader.width)
+        if layer.type == "Convolution1D":
+            return reader.width, layer["kernel_w"] if size == _USUAL[0] else at(0, size)[-1]
+        return (reader.width,) if layer.type == "InnerProduct" else at(reader.width, size)
+
+    free = small_first and _FIXING_THE_SIZE.isdisjoint(layer.type for layer in model.layers)
+    side = next((shape[-1] for shape in stated.values() if shape), None)
+    usual = sorted(_USUAL, key=lambda size: abs(at(0, size)[-1] - side)) if side else _USUAL
+    sizes: list[Size | None] = [*(_SMALL if free else ()), None, *usual]
+    every = (tuple((name, shape(name, size)) for name in stated) for size in sizes)
+    return list(map(dict, dict.fromkeys(every)))
+
+
+def at(channels: int, size: Size) -> Shape:
+    return (channels, size, size) if isinstance(size, int) else (channels, *size)
+
+
+def noise(inputs: Mapping[str, Shape]) -> dict[str, Array]:
+    random = np.random.RandomState(0)
+    return {name: random.random_sample(shape).astype(np.float32) for name, shape in inputs.items()}
+
+
+def working(model: Model, candidates: Sequence[Mapping[str, Shape]], problems: list[str]) -> Generator[Trial]:
+    """A run for each candidate that the model takes. `problems` gains what was wrong with the others."""
+    with ExitStack() as stack:
+        loaded = None
+        for candidate in candidates:
+            if any(np.prod(shape, dtype=float) > MAX_VALUES for shape in candidate.values()):
+                problems.append(f"an input has over {MAX_VALUES:,} values")
+                continue
+            loaded = loaded or stack.enter_context(model.loaded())  # a failure here is no fault of the candidate
+            try:
+                if problem := model.attempt(loaded, noise(candidate)):
+                    problems.append(problem)
+                else:
+                    yield Trial(dict(candidate), loaded.values(model.outputs))
+            except RefusedError as error:
+                problems.append(str(error))
+                loaded = None
+                stack.close()

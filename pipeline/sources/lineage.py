@@ -1,0 +1,20 @@
+"""The file beside blended weights that names their parents."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from pipeline.records import Blend, sha256_of
+
+
+def path_of(weights: Path) -> Path:
+    return weights.with_name(f"{weights.name}.blend.json")
+
+
+def of(weights: Path) -> Blend | None:
+    """None also where the weights have changed since."""
+    with suppress(FileNotFoundError, ValidationError):
+        found = Blend.model_validate_json(path_of(weights).read_bytes())
+        return found if found.sha256 == sha256_of(weights) else None
+    return None

@@ -1,0 +1,49 @@
+"""An existing ncnn model as a source. It is released as it is."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from pipeline.errors import InputError
+from pipeline.formats import suffixes
+from pipeline.formats.ncnn import model as ncnn
+from pipeline.formats.ncnn import report, trial
+from pipeline.formats.records import NcnnSource
+from pipeline.recipe import Configure
+from pipeline.records import CARD, MANIFEST, NCNN_BIN, NCNN_PARAM, File, Given, Model, Origin
+from pipeline.sources import label_file
+
+
+def copy(work: Path, origin: Origin, param: Path) -> Origin:
+    ncnn.read(param).write(work / NCNN_PARAM)
+    if (param.parent / MANIFEST).is_file() and (param.parent / CARD).is_file():  # a release's, with its licence
+        shutil.copyfile(param.parent / CARD, work / CARD)
+    local = Model(folder=work, files={name: File.at(work / name) for name in (NCNN_PARAM, NCNN_BIN)})
+    return origin.model_copy(update={"local": local, "given": (Given.at(param), Given.at(suffixes.bin_of(param)))})
+
+
+def describe(origin: Origin, files: Model, settings: Configure, labels: str | Sequence[str] | None) -> NcnnSource:
+    model = ncnn.read(files.folder / NCNN_PARAM)
+    given = {name: tuple(shape) for name, shape in (settings.input_shapes or {}).items()}
+    if unknown := given.keys() - model.inputs:
+        raise InputError(f"{origin.id} has no input {min(unknown)}.", f"Its inputs are {', '.join(model.inputs)}.")
+    if side := settings.input_size:
+        images = {name: shape for name, shape in trial.guesses(model)[0].items() if len(shape) == 3}
+        given = {name: trial.at(shape[0], side) for name, shape in images.items()} | given
+    found = report.describe(model, given)
+    if found.problem:
+        raise InputError(
+            f"{origin.id} does not run {'with the given shapes' if given else 'at any usual size'}: {found.problem}.",
+            f"Give the shapes in a recipe, as in `configure.input_shapes: {{{model.inputs[0]}: [3, 240, 320]}}`.",
+        )
+    for name, values in (("mean", settings.mean), ("std", settings.std)):
+        if values and len(values) not in (1, found.in_channels):
+            raise InputError(f"configure.{name} has {len(values)} values, and not one per channel.", "Correct it.")
+    names: Sequence[str] = ()
+    if labels and labels != label_file.NONE:
+        from pipeline.models import labels as known
+
+        if [len(shape or ()) for shape in found.outputs.values()] != [1]:
+            raise InputError(f"{origin.id} does not give one score per class.", "Leave --labels out.")
+        names = known.names_of(known.from_option(labels, found.out_channels or 0))
+    return NcnnSource(**dict(origin), report=found, names=tuple(names), shapes_given=bool(given))
