@@ -22,7 +22,7 @@ demo: install
 	$(BIN)/python -m pipeline run swin_tiny_patch4_window7_224 --dataset samples --dry-run
 
 test: install $(VENV)/transformers4
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 test-slow: install
 	$(BIN)/python -m pytest -m slow

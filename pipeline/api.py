@@ -1,4 +1,7 @@
-"""The Python API. The command line calls nothing else."""
+"""The Python API. The command line calls nothing else.
+
+Each function imports what it needs, since the Hub's client alone takes longer to import than many commands to run.
+"""
 
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
@@ -6,21 +9,15 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from pipeline import audit, catalogue, housekeeping, inspection, recipe, runner
-from pipeline.blending import command as blending
 from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.progress import log
-from pipeline.publishing import push as pushing
 from pipeline.records import LABEL_SETS, Audit, Blended, CacheSize, Evaluation, ExportFormat, Listed, Result
-from pipeline.sources import listing
-from pipeline.training import collect as collecting
-from pipeline.training import curves as drawing
 from pipeline.training.records import Collected, Fit, Inspection
-from pipeline.workdir import Cache
 
 if TYPE_CHECKING:
     import torch
 
+    from pipeline.catalogue import Job
     from pipeline.formats.ncnn.model import Model as NcnnModel
     from pipeline.training.resume import Resume
 
@@ -126,6 +123,8 @@ _SETTINGS = {
 
 def run(source: StrPath, **options: Unpack[Options]) -> Result:
     """Release one model, checkpoint, run or recipe. Raises a `HubshipError` on any expected failure."""
+    from pipeline import catalogue
+
     job = catalogue.job(os.fspath(source), *_layers(options, Options))
     with closing(_attempts([job], options)) as attempts:
         return next(attempts)()
@@ -136,6 +135,8 @@ def run_all(sources: Iterable[StrPath], **options: Unpack[Options]) -> Iterator[
 
     Every recipe is checked before the first release starts.
     """
+    from pipeline import catalogue
+
     names = [os.fspath(source) for source in ([sources] if isinstance(sources, str) else sources)]
     done = 0
     try:
@@ -150,18 +151,25 @@ def run_all(sources: Iterable[StrPath], **options: Unpack[Options]) -> Iterator[
 
 def push(folder: StrPath, **options: Unpack[PushOptions]) -> Result:
     """Publish a folder that `run` built, if it is unchanged. Raises a `HubshipError` on any expected failure."""
+    from pipeline import catalogue
+    from pipeline.publishing import push as pushing
+
     settings = catalogue.load(*_layers(options, PushOptions))
     return pushing.run(Path(folder).expanduser().resolve(), settings.publish)
 
 
 def cache(*, clean: bool = False) -> CacheSize:
     """The cache's place and size. `clean` first removes all that no running process needs."""
+    from pipeline import housekeeping
+
     with reporting_file_errors():
         return housekeeping.report(clean=clean)
 
 
 def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str, str]]:
     """Each recipe's path, a name that is unique among them, and its destination: a CI job's matrix."""
+    from pipeline import catalogue
+
     jobs, failures = catalogue.jobs([os.fspath(path) for path in recipes], [], {"publish.repo": repo})
     for failure in filter(None, (result.error for result in failures)):
         raise InputError(failure.cause, failure.remedy)
@@ -170,6 +178,8 @@ def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str
 
 def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
     """Score a Hub repo, a folder or a timm name. Raises a `HubshipError` on any expected failure."""
+    from pipeline import recipe, runner
+
     settings = recipe.load(*_layers(options, EvaluateOptions))
     labels, predictions = options.get("labels"), options.get("predictions")
     if labels is not None and labels.lower() not in LABEL_SETS:
@@ -185,6 +195,8 @@ def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
 
 def verify(model: StrPath, against: StrPath, **options: Unpack[VerifyOptions]) -> Audit:
     """Audit a Hub repo or a folder. A failed check raises a `CheckError`, whose `result` is the `Audit`."""
+    from pipeline import audit, recipe
+
     return audit.run(
         os.fspath(model),
         os.fspath(against),
@@ -196,12 +208,18 @@ def verify(model: StrPath, against: StrPath, **options: Unpack[VerifyOptions]) -
 
 def list_models(pattern: str = "*") -> list[Listed]:
     """timm's pretrained tags that fit a glob, each with the format that `run` gives it."""
+    from pipeline import housekeeping
+    from pipeline.sources import listing
+    from pipeline.workdir import Cache
+
     with reporting_file_errors(), housekeeping.in_use():
         return listing.formats(pattern, Cache())
 
 
 def inspect(path: StrPath) -> Inspection:
     """What a training log, a checkpoint, a run's folder, a Keras file or an ncnn model holds."""
+    from pipeline import inspection
+
     with reporting_file_errors():
         return inspection.inspect(Path(path).expanduser())
 
@@ -218,6 +236,9 @@ def curves(
     extend_to: float | None = None,
 ) -> list[Fit]:
     """Draw logs or runs into a PNG or SVG file, or write their points as CSV. Returns the fitted lines."""
+    from pipeline import inspection
+    from pipeline.training import curves as drawing
+
     view = drawing.View([metric] if isinstance(metric, str) else metric, xlim, ylim, loss_scale, fit, extend_to)
     paths = [Path(path).expanduser() for path in ([logs] if isinstance(logs, str | os.PathLike) else logs)]
     with reporting_file_errors():
@@ -226,12 +247,16 @@ def curves(
 
 def collect(run: StrPath, out: StrPath, **options: Unpack[CollectOptions]) -> Collected:
     """Copy a run's config, log, and best and last weights, strip one checkpoint, or convert a Keras file."""
+    from pipeline.training import collect as collecting
+
     with reporting_file_errors():
         return collecting.run(Path(run).expanduser(), Path(out).expanduser(), **options)
 
 
 def blend(a: StrPath, b: StrPath, *, alpha: float, out: StrPath) -> Blended:
     """Write `alpha * a + (1 - alpha) * b`, of two ncnn models, checkpoints or releases."""
+    from pipeline.blending import command as blending
+
     with reporting_file_errors():
         return blending.run(os.fspath(a), os.fspath(b), alpha, Path(out).expanduser().absolute())
 
@@ -262,7 +287,9 @@ def load_checkpoint(model: "torch.nn.Module", path: StrPath, weights: Literal["r
         return resume.load(model, Path(path).expanduser(), weights)
 
 
-def _attempts(jobs: list[catalogue.Job], options: Options) -> Generator[Callable[[], Result]]:
+def _attempts(jobs: list["Job"], options: Options) -> Generator[Callable[[], Result]]:
+    from pipeline import catalogue
+
     return catalogue.release(
         jobs, until=options.get("until"), refresh=bool(options.get("refresh")), ray=options.get("ray")
     )

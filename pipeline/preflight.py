@@ -37,6 +37,8 @@ def plan(
     """`skipped` holds the stages that the caller has already ruled out. `device` is what this machine must have."""
     skipped = _skipped_by(recipe) | skipped
     exports = recipe.export.formats if "export" not in skipped else []
+    if not recipe.export.formats:  # what nobody asked for is not skipped
+        skipped.pop("export", None)
     for format in exports:
         extras.require(f"--export {format}", *_EXPORTING[format])
     pushing = "publish" not in skipped and not recipe.publish.dry_run

@@ -227,3 +227,12 @@ def test_an_install_outside_the_checkout_runs_the_main_job(origin, tiny_hub, tmp
     result = json.loads(outside.python("-m", "pipeline", *args, PYTHONPATH=str(site)).stdout)
     assert result["evaluate"]["top1_correct"] >= 16
     assert Path(result["folder"], "README.md").is_file()
+
+
+@pytest.mark.slow
+@outside.needs_photos
+@pytest.mark.parametrize("name", [f"{TINY}.ms_in1k", "resnet18.a1_in1k", "convnext_tiny.fb_in1k"])
+def test_both_exports_are_within_1e_4_and_change_no_answer(name, hub):
+    mirror(hub, f"timm/{name}")
+    result = pipeline.run(name, export=["onnx", "ncnn"], dataset=outside.PHOTOS, until="export")
+    assert [(one.images, one.changed, one.max_diff < 1e-4) for one in result.export] == [(200, 0, True)] * 2

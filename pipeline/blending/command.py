@@ -6,14 +6,12 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from huggingface_hub import constants
-
 from pipeline import housekeeping
 from pipeline.blending import mixing
 from pipeline.errors import InputError
 from pipeline.formats import suffixes
 from pipeline.records import CARD, MANIFEST, WEIGHTS, Blend, Blended, License, Model, Origin, Parent, sha256_of
-from pipeline.sources import licence, lineage, origin
+from pipeline.sources import lineage
 from pipeline.training import run_folder
 from pipeline.workdir import Cache
 
@@ -39,7 +37,8 @@ def run(a: str, b: str, alpha: float, out: Path) -> Blended:
             made = Path(staging, out.name)
             notes, parents = _write(left, right, alpha, made)
             weights = _weights(left.kind, made)
-            blend = Blend(alpha=alpha, parents=parents, license=_licence(left, right), sha256=sha256_of(weights))
+            license = _licence(_stated(left), _stated(right))
+            blend = Blend(alpha=alpha, parents=parents, license=license, sha256=sha256_of(weights))
             lineage.path_of(weights).write_text(blend.model_dump_json(indent=2), encoding="utf-8")
             names = sorted(path.relative_to(staging) for path in Path(staging).rglob("*") if path.is_file())
             for name in names:
@@ -61,6 +60,8 @@ def _identify(typed: str) -> _Input:
         raise InputError(f"{typed} is no single model for PyTorch or ncnn.", "`collect` writes it as checkpoints.")
     if path.is_file() or run_folder.is_checkpoint(typed):
         return _Input("checkpoint", path, Origin(id=path.name))
+    from pipeline.sources import origin
+
     return _Input("release", path, origin.pin(origin.identify(typed, Cache()), None))
 
 
@@ -90,6 +91,7 @@ def _write(a: _Input, b: _Input, alpha: float, out: Path) -> tuple[list[str], tu
     notes: list[str] = []
     if a.kind == "release":
         from pipeline.blending import tensors
+        from pipeline.sources import origin
 
         left, right = (origin.cached_files(one.origin, Cache()) for one in (a, b))
         out.mkdir()
@@ -111,12 +113,19 @@ def _parent(one: _Input, sha256: str) -> Parent:
     return Parent(name=one.origin.id, repo=one.origin.repo, revision=one.origin.revision, sha256=sha256)
 
 
-def _licence(*inputs: _Input) -> License:
+def _stated(one: _Input) -> License:
+    if blend := lineage.of(_weights(one.kind, one.path)):
+        return blend.license
+    if one.kind != "release" and not one.origin.local:  # a bare file, for which the Hub's client need not be imported
+        return License(id=None)
+    from huggingface_hub import constants
+
+    from pipeline.sources import licence
+
+    return licence.of(one.origin, offline=constants.is_offline_mode())
+
+
+def _licence(a: License, b: License) -> License:
     """The parents' where they have the same one, and else none. The terms of either stay."""
-    blends = [lineage.of(_weights(one.kind, one.path)) for one in inputs]
-    a, b = (
-        licence.of(one.origin.model_copy(update={"blend": blend}), offline=constants.is_offline_mode())
-        for one, blend in zip(inputs, blends, strict=True)
-    )
     shared = a if (a.id, a.name) == (b.id, b.name) else License(id=None)
     return shared.model_copy(update={"gated": a.gated or b.gated, "terms": b.terms | a.terms})

@@ -1,5 +1,8 @@
 """A blend of two ncnn models. Imports no torch."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from pipeline.blending import mixing
@@ -22,8 +25,10 @@ def blend(a: Model, b: Model, alpha: float) -> Model:
         mixing.refuse(f"A has {len(a.layers)} layers, and B {len(b.layers)}")
 
     result = mixing.heavier(a, b, alpha)
-    for layer, left, right in zip(result.layers, a.layers, b.layers, strict=True):
-        layer.weights = {name: _mixed(blob, right.weights[name], alpha) for name, blob in left.weights.items()}
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        mixed = pool.map(partial(_mixed, alpha=alpha), a.blobs(), b.blobs())
+        for layer in result.layers:
+            layer.weights = {name: next(mixed) for name in layer.weights}
     return result
 
 
@@ -43,7 +48,7 @@ def _parameters(layer: Layer) -> dict[str, Any]:
 
 
 def _mixed(a: Blob, b: Blob, alpha: float) -> Blob:
-    if a.storage == b.storage and (alpha in (0, 1) or memoryview(a.data).tobytes() == memoryview(b.data).tobytes()):
+    if a.storage == b.storage and (alpha in (0, 1) or bytes(a.data) == bytes(b.data)):
         return mixing.heavier(a, b, alpha)
     storage = a.storage if a.storage == b.storage != "table" else "fp32"
     return Blob.of(mixing.mix(a.array, b.array, alpha), storage)

@@ -12,11 +12,13 @@ JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON obje
 
 @contextmanager
 def failing(command: str, as_json: bool) -> Iterator[None]:
-    from pipeline import api, catalogue
+    from pipeline.errors import HubshipError
 
     try:
         yield
-    except api.HubshipError as error:
+    except HubshipError as error:
+        from pipeline import catalogue
+
         report([catalogue.failed(command, error)], as_json)
 
 

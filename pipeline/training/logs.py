@@ -71,10 +71,9 @@ def _without_a_cut_number(data: bytes) -> bytes:
     start, name = len(data) - len(last[2]), last[1]
     line = data.rfind(b"\n") + 1
     before = data.rfind(name, 0, line)
-    if before < 0:  # in the first line of its kind, the number to the left stands in
+    earlier = re.findall(rb"^-?[0-9][0-9.e+-]*", data[before + len(name) :][:40] if before >= 0 else b"")
+    if not earlier:  # in the first line of its kind, the number to the left stands in
         earlier = re.findall(rb"[0-9]\.[0-9]+", data[max(line, start - 200) : start])[-1:] or [b"0.000"]
-    else:
-        earlier = re.findall(rb"^[0-9.e+-]*", data[before + len(name) : before + len(name) + 40])
     if _decimals(last[2]) >= min(_decimals(earlier[0]), 8) and last[2][-1:].isdigit():
         return data
     log.warning(

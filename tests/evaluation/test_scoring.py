@@ -67,4 +67,5 @@ def test_an_interrupted_run_leaves_no_worker(how, micro_release, many_photos, em
         assert psutil.Process(process.pid).children()
         os.killpg(process.pid, signal.SIGINT) if how == "Ctrl-C" else process.kill()
         _, said = process.communicate(timeout=60)  # the pipe stays open while any worker lives
-    assert how == "kill" or (process.returncode, "Traceback" in said) == (130, False)
+    # Python ends by the signal itself if that arrived within an `exec`, which a shell reports as 130 too.
+    assert how == "kill" or (process.returncode in (130, -signal.SIGINT) and "Traceback" not in said)

@@ -1,5 +1,6 @@
 """What lies outside the tests: the real Hub's public models, shared photos, and fresh processes."""
 
+import json
 import os
 import subprocess
 import sys
@@ -12,7 +13,10 @@ PHOTOS = ROOT.parent / "shared" / "data" / "imagenet-200"
 needs_photos = pytest.mark.skipif(not PHOTOS.is_dir(), reason="the shared ImageNet photos are absent")
 
 # Taken before conftest points everything at the loopback Hub. Used to download, and never with a token.
-_REAL = {name: value for name, value in os.environ.items() if name != "HF_TOKEN"}
+# A worker of pytest-xdist starts with the changed variables, so it gets the real ones through another.
+_OWN = {name: value for name, value in os.environ.items() if name.startswith("HF_") and name != "HF_TOKEN"}
+_REAL = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+_REAL |= json.loads(os.environ.setdefault("TESTS_REAL_HUB", json.dumps(_OWN)))
 _REAL["HF_HUB_DISABLE_IMPLICIT_TOKEN"] = "1"
 
 

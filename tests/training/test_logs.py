@@ -3,7 +3,7 @@ import json
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import pipeline
@@ -71,13 +71,15 @@ def test_each_dialect_keeps_raw_and_ema_apart_however_it_is_saved(name, saved, r
 
 
 @given(name=st.sampled_from(list(DIALECTS)), share=st.floats(0, 1))
+@example(name="timm", share=0.453125)  # within the last number of the first row
+@example(name="timm", share=0.25)
 def test_a_log_that_is_cut_anywhere_gives_only_true_points(name, share, read):
     text = DIALECTS[name][0]
     whole = read(text)
     try:
         cut = read(text[: int(share * len(text))])
     except pipeline.InputError:
-        assert share < 0.25
+        assert share < 0.25 or text[: int(share * len(text))].count("\n") < 2  # a header, and no whole row
         return
     for kind, metrics in cut.series.items():
         assert all(points == whole.series[kind][metric][: len(points)] for metric, points in metrics.items())

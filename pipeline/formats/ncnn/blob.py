@@ -16,6 +16,7 @@ _TAGS: dict[Storage, int] = {"fp32": 0, "fp16": 0x01306B47, "int8": 0x000D4B38}
 _TAGGED: dict[int, Storage] = {tag: storage for storage, tag in _TAGS.items()} | {0x0002C056: "fp32"}
 _TYPES = {"raw": "<f4", "fp32": "<f4", "fp16": "<f2", "int8": "i1"}
 _TABLE = 256  # of floats, which one byte per value indexes
+_HALVES = np.arange(2**16, dtype="<u2").view("<f2").astype(np.float32)  # looking up is quicker than NumPy's cast
 
 
 @dataclass
@@ -40,8 +41,12 @@ class Blob:
         given = np.asarray(values)
         with np.errstate(over="ignore", invalid="ignore"):
             stored = given.astype(_TYPES[storage], order="C")
-        lost = stored != given if storage == "int8" else np.isinf(stored)
-        if lost.any() and (unfit := given[lost & (np.isfinite(given) | (storage == "int8"))]).size:
+        if storage == "int8":
+            unfit = given[stored != given]
+        else:  # the extremes are quick to find, and nearly always settle it
+            within = np.abs(given).max(initial=0) <= np.finfo(stored.dtype).max
+            unfit = np.empty(0) if within else given[np.isinf(stored) & np.isfinite(given)]
+        if unfit.size:
             raise InputError(f"{storage} cannot hold the weight {unfit[0]:g}.", "Store it as fp32.")
         tag = _TAGS[storage].to_bytes(4, "little") if storage != "raw" else b""
         return cls(storage, given.shape, b"".join([tag, stored.data, bytes(-stored.nbytes % 4)]))
@@ -58,7 +63,8 @@ class Blob:
             values: NDArray[Any] = table[np.frombuffer(self.data, "u1", self.size, 4 + table.nbytes)]
         else:
             values = np.frombuffer(self.data, _TYPES[self.storage], self.size, 4 * (self.storage != "raw"))
-        values = values if self.storage == "int8" else values.astype(np.float32, copy=False)
+        if self.storage == "fp16":
+            values = _HALVES.take(values.view("<u2"))
         values.flags.writeable = False
         return values.reshape(self.shape)
 

@@ -47,6 +47,9 @@ class Layer:
                 raise ValueError(f"{entries[at:].split()[0]!r:.60} is no parameter of the form 0=1")
             entry, at = found[0].rstrip(), found.end()
             layer._entries[_decoded(entry)[0]] = entry
+        for key, parameter in schema.parameters(kind).items():
+            if not isinstance(value := layer[key], _types(parameter)):
+                raise ValueError(f"its {key} is {value!r:.40}, which is of another type")
         layer.line()  # which judges the names
         return layer
 
@@ -103,6 +106,10 @@ class Layer:
             self.weights[name] = Blob(blob.storage, shape if math.prod(shape) == blob.size else blob.shape, blob.data)
 
 
+def _types(parameter: schema.Parameter) -> tuple[type, ...]:
+    return (list,) if isinstance(parameter.default, list) else (int, float) if parameter.is_float else (int,)
+
+
 def _decoded(entry: str) -> tuple[int, Value]:
     key, _, text = entry.partition("=")
     counted = int(key) <= _COUNTED
@@ -127,6 +134,8 @@ def _encoded(id: int, value: Value, parameter: schema.Parameter | None) -> str:
     if isinstance(value, str):
         return f'{id}="{value}"'
     numbers: Any = [value] if isinstance(value, Real) else value
+    if not all(map(math.isfinite, numbers)):
+        raise ValueError("it must be finite")
     whole = all(isinstance(number, Integral) for number in numbers)
     if parameter and not (whole or parameter.is_float):
         raise ValueError("it takes whole numbers")

@@ -132,7 +132,7 @@ def read(path: Path) -> Model:
         wanted = _arrays(spelling.render(layers), len(content))
     except RefusedError as error:
         raise InputError(
-            f"ncnn cannot load {path}: {error}.", "Check that layer's spelling. A custom layer cannot be read."
+            f"ncnn cannot load {path}: {error}.", "Check that layer's line. A custom layer cannot be read."
         ) from None
 
     rest, remedy = content, f"Check that it is whole, and that it was made with {path.name}."

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from contextlib import closing
 
 import numpy as np
 
@@ -11,17 +10,17 @@ from pipeline.formats.ncnn import shapes, trial
 from pipeline.formats.ncnn.model import Model
 from pipeline.formats.ncnn.runtime import RefusedError
 from pipeline.formats.ncnn.shapes import Shape
-from pipeline.formats.ncnn.trial import Trial
+from pipeline.formats.ncnn.trial import Trial, Trials
 from pipeline.formats.records import NcnnReport
 
 
 def describe(model: Model, given: Mapping[str, Shape] | None = None, *, small_first: bool = False) -> NcnnReport:
     """`given` are shapes for its inputs; without them, it runs at the first usual size that it takes."""
-    guesses, problems = trial.guesses(model, small_first=small_first), list[str]()
+    guesses = trial.guesses(model, small_first=small_first)
     try:
-        with closing(trial.working(model, [guesses[0] | dict(given)] if given else guesses, problems)) as runs:
-            first = next(runs, None)
-        scale = _scale(model, first) if first else None
+        with Trials(model) as trials:
+            first = trials.first([guesses[0] | dict(given)] if given else guesses)
+            scale = _scale(trials, first) if first else None
     except RefusedError as error:
         raise InputError(f"ncnn cannot load the model: {error}.", "Check that its two files belong together.") from None
 
@@ -49,7 +48,7 @@ def describe(model: Model, given: Mapping[str, Shape] | None = None, *, small_fi
         inputs={name: inputs.get(name) for name in model.inputs},
         outputs={name: outputs[name].shape if first else None for name in model.outputs},
         finite=all(bool(np.isfinite(array).all()) for array in outputs.values()) if first else None,
-        problem=None if first else problems[0],
+        problem=None if first else trials.problems[0],
     )
 
 
@@ -58,7 +57,7 @@ def _channels(blobs: Mapping[str, Shape]) -> int | None:
     return next((shape[0] for shape in blobs.values() if len(blobs) == 1 and len(shape) in (1, 3)), None)
 
 
-def _scale(model: Model, first: Trial) -> float | None:
+def _scale(trials: Trials, first: Trial) -> float | None:
     """From two sizes, since unpadded convolutions take a fixed margin off every input."""
     if len(first.inputs) != 1 or len(first.outputs) != 1:
         return None
@@ -66,9 +65,8 @@ def _scale(model: Model, first: Trial) -> float | None:
     if len(before) != 3 or image.ndim != 3 or len(image) > max(before[0], 4):
         return None
     larger = [{name: (before[0], before[1] + more, before[2] + more)} for more in (16, 32, 64)]
-    with closing(trial.working(model, larger, [])) as runs:
-        if not (second := next(runs, None)):
-            return None
+    if not (second := trials.first(larger)):
+        return None
     after, (grown,) = second.inputs[name], second.outputs.values()
     ratios = {(grown.shape[axis] - image.shape[axis]) / (after[axis] - before[axis]) for axis in (-2, -1)}
     ratio = ratios.pop()

@@ -1,7 +1,8 @@
 """Runs a model whose files need not say what its inputs are."""
 
+import math
 from collections import defaultdict
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ import numpy as np
 from pipeline.formats.ncnn import shapes
 from pipeline.formats.ncnn.layer import Layer
 from pipeline.formats.ncnn.model import Model
-from pipeline.formats.ncnn.runtime import Array, RefusedError
+from pipeline.formats.ncnn.runtime import Array, RefusedError, Runtime
 from pipeline.formats.ncnn.shapes import Shape
 
 MAX_VALUES = 4 * 4096 * 4096  # of one input
@@ -85,7 +86,9 @@ def guesses(model: Model, *, small_first: bool = False) -> list[dict[str, Shape]
             return (layer.weights["bias"].shape[0], state) if reader.place else (1, reader.width)
         if layer.type == "Convolution1D":
             return reader.width, layer["kernel_w"] if size == _USUAL[0] else at(0, size)[-1]
-        return (reader.width,) if layer.type == "InnerProduct" else at(reader.width, size)
+        if layer.type == "InnerProduct":
+            return at(stated[name][0], size) if len(stated[name]) == 3 else (reader.width,)
+        return at(reader.width, size)
 
     free = small_first and _FIXING_THE_SIZE.isdisjoint(layer.type for layer in model.layers)
     side = next((shape[-1] for shape in stated.values() if shape), None)
@@ -104,21 +107,27 @@ def noise(inputs: Mapping[str, Shape]) -> dict[str, Array]:
     return {name: random.random_sample(shape).astype(np.float32) for name, shape in inputs.items()}
 
 
-def working(model: Model, candidates: Sequence[Mapping[str, Shape]], problems: list[str]) -> Generator[Trial]:
-    """A run for each candidate that the model takes. `problems` gains what was wrong with the others."""
-    with ExitStack() as stack:
-        loaded = None
+class Trials(ExitStack):
+    """Keeps the model loaded between runs, and loads it again after the runtime gave up."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.problems: list[str] = []  # of the candidates that did not run
+        self._model = model
+        self._loaded: Runtime | None = None
+
+    def first(self, candidates: Iterable[Mapping[str, Shape]]) -> Trial | None:
         for candidate in candidates:
-            if any(np.prod(shape, dtype=float) > MAX_VALUES for shape in candidate.values()):
-                problems.append(f"an input has over {MAX_VALUES:,} values")
+            if any(math.prod(shape) > MAX_VALUES for shape in candidate.values()):
+                self.problems.append(f"an input has over {MAX_VALUES:,} values")
                 continue
-            loaded = loaded or stack.enter_context(model.loaded())  # a failure here is no fault of the candidate
+            # A failure to load is no fault of the candidate.
+            self._loaded = loaded = self._loaded or self.enter_context(self._model.loaded())
             try:
-                if problem := model.attempt(loaded, noise(candidate)):
-                    problems.append(problem)
-                else:
-                    yield Trial(dict(candidate), loaded.values(model.outputs))
+                if not (problem := self._model.attempt(loaded, noise(candidate))):
+                    return Trial(dict(candidate), loaded.values(self._model.outputs))
             except RefusedError as error:
-                problems.append(str(error))
-                loaded = None
-                stack.close()
+                problem, self._loaded = str(error), None
+                self.close()
+            self.problems.append(problem)
+        return None
