@@ -73,6 +73,7 @@ class Options(_Shared, _Own, PushOptions, total=False):
     in_chans: int | None
     num_classes: int | None
     ray: str | None
+    min_images: int | None
     expect_top1: float | None
     format: Literal["auto", "transformers", "timm"] | None
     export: Collection[ExportFormat] | ExportFormat | None
@@ -115,7 +116,7 @@ _SETTINGS = {
     **{name: f"configure.{name}" for name in ("resolution", "arch", "labels", "in_chans", "num_classes")},
     **{
         name: f"evaluate.{name}"
-        for name in ("dataset", "split", "dataset_labels", "limit", "seed", "precision", "expect_top1")
+        for name in ("dataset", "split", "dataset_labels", "limit", "seed", "precision", "min_images", "expect_top1")
     },
     **{name: f"publish.{name}" for name in ("repo", "public", "pr", "tag", "replace", "dry_run")},
 }

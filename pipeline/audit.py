@@ -1,13 +1,15 @@
 """`verify`: anybody's model against its source, with the checks that a release must pass."""
 
 import csv
+import shlex
 from dataclasses import replace
 
 from pipeline import housekeeping, preflight, runner
 from pipeline.errors import CheckError, InputError, reporting_file_errors
+from pipeline.hub import download
 from pipeline.recipe import Recipe
 from pipeline.records import Audit, AuditCheck, Changed, Evaluated, Labels, Model, Record, Sample
-from pipeline.sources import label_file, origin, own
+from pipeline.sources import origin, own
 from pipeline.workdir import Cache
 
 
@@ -26,7 +28,7 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
         audited, original = origin.identify(model, cache), own.identify(source, recipe, cache)
         if original.kind == "ncnn":
             raise InputError(f"{source} is an ncnn model, which nothing is converted from.", "`inspect` runs it.")
-        given = label_file.given(recipe.configure.labels)
+        given = own.given_labels(original, recipe)
         if audited.is_tag and not audited.repo:
             raise InputError(f"{audited.id} has no repo to audit.", "Give it as --against.")
         # A tag's repo is audited as its consumers get it, with its own config.
@@ -57,9 +59,10 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
     )
     if not result.ok:
         failed = ", ".join(f"{check.name} ({check.effect})" for check in checks if not check.ok)
+        fix = ["run", download.shown(source), *(["--repo", audited.repo, "--pr"] if audited.repo else [])]
         error = CheckError(
             f"{result.model} differs from {result.source} in: {failed}.",
-            f"`run {result.source}` builds a release that passes, and --pr proposes it to a repo.",
+            f"To {'propose' if audited.repo else 'build'} a release that passes: python -m pipeline {shlex.join(fix)}",
         )
         error.result = result.model_copy(update={"error": error.failure()})
         raise error

@@ -15,7 +15,7 @@ from pipeline.publishing import access, publisher, rules
 from pipeline.recipe import Recipe
 from pipeline.records import Audience, Choice, Dataset, Destination, Labels, Origin, Output, Record, Sample, Source
 from pipeline.release import folder
-from pipeline.sources import label_file, origin, own
+from pipeline.sources import origin, own
 from pipeline.workdir import Cache
 
 _EXPORTING = {"onnx": ("onnx", "onnxruntime"), "ncnn": ("ncnn", "pnnx")}
@@ -55,7 +55,7 @@ def plan(
         ):  # refused without asking the Hub
             cache.step("format", [found, recipe.configure], Choice, lambda work: _format(found, recipe))
     with recipe.blaming("configure.labels"):
-        given = label_file.given(recipe.configure.labels)
+        given = own.given_labels(found, recipe)
     if device.startswith("cuda"):
         cache.step("device", device, Record, lambda work: _require_device(device))
     path = Path(recipe.out).expanduser().absolute() / found.name
@@ -163,7 +163,7 @@ def _format(tag: Origin, recipe: Recipe) -> Choice:
 
 def _described(pinned: Origin, recipe: Recipe, labels: str | list[str] | None, cache: Cache) -> Source | NcnnSource:
     def describe(work: Path) -> Any:
-        log.info("describe ...")
+        log.info("reading the source ...")
         library = import_module(f"pipeline.sources.{'ncnn_model' if pinned.kind == 'ncnn' else 'description'}")
         return library.describe(pinned, origin.settings(pinned), recipe.configure, labels)
 

@@ -181,13 +181,19 @@ def _stages_after(until: str | None) -> dict[str, str]:
 
 def _run(stage: Stage, known: Known) -> Any:
     inputs = {name: known[name] for name in stage.takes.split()}
+    ran = False
 
     def work(*folder: Path) -> Any:
+        nonlocal ran
+        ran = True
         log.info("%s ...", stage.name)
         # Imported only now, so that a cached run never imports torch.
         return import_module(f"pipeline.stages.{stage.module or stage.name}").run(*folder, **inputs)
 
-    return known["cache"].step(stage.name, inputs, stage.returns, work) if stage.cached else work()
+    record = known["cache"].step(stage.name, inputs, stage.returns, work) if stage.cached else work()
+    if not ran:
+        log.info("%s: cached", stage.name)
+    return record
 
 
 def _result(known: Known, error: HubshipError | None) -> Result:

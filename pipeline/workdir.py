@@ -17,7 +17,6 @@ from filelock import FileLock
 from pydantic import ValidationError
 
 from pipeline import housekeeping, resources
-from pipeline.progress import log
 from pipeline.records import File, Record
 
 R = TypeVar("R", bound=Record)
@@ -91,7 +90,6 @@ class Cache:
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
             if not self.refresh and (record := _stored(entry, returns)):
-                log.info("%s: cached", name)
                 housekeeping.touch(entry)
                 return record
             if self.refresh and housekeeping.may_be_in_use(entry):

@@ -80,7 +80,6 @@ def test_a_recipe_as_people_save_it_reads_like_a_clean_one(content, load):
         ("evaluate.expect_top1: 0.81", "in percent"),
         ("publish.tag: 1.10", "valid string"),
         ("publish.tag: main", "a tag's name"),
-        ("publish: {pr: true, tag: v1}", "do not go together"),
         ("card.license: other", "needs card.license_name"),
         ("card.license: MIT License", "id of a licence"),
         ("- a", "does not hold settings"),

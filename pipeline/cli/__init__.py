@@ -45,7 +45,7 @@ _OWN = (
     click.option("--arch", metavar="NAME", help="The timm architecture of a checkpoint.  [default: the run's]"),
     click.option("--weights", metavar="raw|ema|best", help="Of a checkpoint or run.  [default: best, else raw]"),
     METRIC,
-    click.option("--labels", metavar="FILE|SET", help="The source's classes: a names file, or such as imagenet-1k."),
+    click.option("--labels", metavar="PATH|SET", help="The classes: a file, their folders, or such as imagenet-1k."),
 )
 _GATE = click.option(
     "--expect-top1", type=float, metavar="PERCENT", help="Fail significantly below this on ImageNet-val."
@@ -57,7 +57,7 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
     return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
 
 
-@main.command()
+@main.command(short_help="Convert, verify, evaluate, document and publish models.")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", help="Each finished repo is DIR/<name>/.  [default: releases]")
 @_with(*_PUBLISHING)
@@ -69,6 +69,7 @@ def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]
 @click.option("--format", metavar="auto|transformers|timm", help="auto is transformers where that is exact.")
 @click.option("--export", metavar="onnx|ncnn", multiple=True, help="Add that format, checked in its own runtime.")
 @click.option("--until", metavar="STAGE", help="One of fetch, configure, convert, verify, export, evaluate, card.")
+@click.option("--min-images", metavar="N", help="The fewest photos that can back an accuracy.  [default: 1000]")
 @click.option("--skip", metavar="evaluate", multiple=True, help="Measure and claim no accuracy.")
 @_with(*_SHARED, _GATE, _CONFIG, JSON)
 def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
@@ -83,7 +84,7 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     report(api.run_all(sources, **options), as_json)
 
 
-@main.command()
+@main.command(short_help="Measure a model's top-1 and top-5 accuracy.")
 @click.argument("model")
 @click.option("--labels", metavar="SET", help="The classes of a model that names none, such as imagenet-1k.")
 @click.option("--predictions", metavar="FILE", help="Write each photo's answers to this CSV file.")
@@ -105,7 +106,7 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
     report(outcome(), as_json)
 
 
-@main.command()
+@main.command(short_help="Audit a converted model against its source.")
 @click.argument("model")
 @click.option("--against", metavar="SOURCE", required=True, help="What MODEL was converted from.")
 @click.option("--source-revision", metavar="REV", help="Commit, tag or branch of SOURCE.  [default: main]")
@@ -127,7 +128,7 @@ def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
     report(outcome(), as_json)
 
 
-@main.command("list")
+@main.command("list", short_help="Show timm's models, and the format that each gets.")
 @click.argument("pattern", default="*")
 @JSON
 def list_models(pattern: str, as_json: bool) -> None:
@@ -139,7 +140,7 @@ def list_models(pattern: str, as_json: bool) -> None:
     click.echo("\n".join(tag.model_dump_json() for tag in tags) if as_json else summary.listing(tags))
 
 
-@main.command()
+@main.command(short_help="Publish a folder that `run` built.")
 @click.argument("folder")
 @_with(*_PUBLISHING, _CONFIG, JSON)
 def push(folder: str, as_json: bool, **options: Any) -> None:
@@ -163,7 +164,7 @@ def cache(clean: bool, as_json: bool) -> None:
     click.echo(found.model_dump_json() if as_json else f"{found.path}: {found.bytes / 1e9:.2f} GB{freed}")
 
 
-@main.command()
+@main.command(short_help="Check recipes, and print a GitHub Actions matrix.")
 @click.argument("recipes", metavar="RECIPE...", nargs=-1, required=True)
 @click.option("--repo", metavar="NS/NAME", help="Destination; NS/ names a namespace.  [default: each recipe's]")
 @JSON

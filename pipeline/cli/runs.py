@@ -9,7 +9,7 @@ import pipeline
 from pipeline.cli.shared import JSON, METRIC, failing
 
 
-@click.command()
+@click.command(short_help="Show what a log, run, checkpoint, Keras or ncnn file holds.")
 @click.argument("path")
 @JSON
 def inspect(path: str, as_json: bool) -> None:
@@ -26,7 +26,7 @@ def inspect(path: str, as_json: bool) -> None:
     click.echo(to_json(fields) if as_json else run_summary.inspection(found))
 
 
-@click.command()
+@click.command(short_help="Draw training curves.")
 @click.argument("logs", metavar="LOG...", nargs=-1, required=True)
 @click.option("--out", metavar="FILE", required=True, help="A .png, .svg or .csv.")
 @click.option("--metric", metavar="NAME", multiple=True, help="A panel each.  [default: the leading one, and loss]")
@@ -49,7 +49,7 @@ def curves(logs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> No
     )
 
 
-@click.command()
+@click.command(short_help="Keep a run's best and last weights, with its config and log.")
 @click.argument("source", metavar="RUN")
 @click.option("--out", metavar="DIR", required=True, help="Where the copies go.")
 @click.option("--weights", type=click.Choice(["raw", "ema"], case_sensitive=False), help="Keep only these.")
@@ -71,7 +71,7 @@ def collect(source: str, out: str, as_json: bool, **options: Any) -> None:
     click.echo(done.model_dump_json() if as_json else run_summary.collected(done))
 
 
-@click.command()
+@click.command(short_help="Interpolate two models of one architecture.")
 @click.argument("a")
 @click.argument("b")
 @click.option("--alpha", type=float, metavar="X", required=True, help="A's share, from 0 to 1.")

@@ -42,7 +42,9 @@ def row(result: Outcome) -> tuple[str, str, str, str]:
 def _where(result: Result) -> str:
     if result.publish:
         return result.publish.url + ("" if result.publish.changed else " (unchanged)")
-    return "; ".join(text for _, text in _preview_rows(result.changes)) if result.changes else str(result.folder or "")
+    if not result.changes:
+        return str(result.folder or "")
+    return "; ".join(text for _, text in _preview_rows(result.changes)).replace("would; ", "would ", 1)
 
 
 def overview(results: Sequence[Outcome]) -> str:
@@ -137,7 +139,7 @@ def _preview_rows(changes: Changes) -> Rows:
 
 def _how_to_push(result: Result) -> Iterator[str]:
     if result.smoke_test:
-        yield "To push it, first build it with a larger --dataset or --limit, or with --skip evaluate."
+        yield "To push it, first build it with a larger --dataset, a lower --min-images or --skip evaluate."
     repo = result.changes.repo if result.changes else "NS/NAME"
     yield f"{'Then' if result.smoke_test else 'To push it,'} set HF_TOKEN and run:"
     yield f"  python -m pipeline push {shlex.quote(str(result.folder))} --repo {repo}"

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from pipeline import limits
 from pipeline.errors import InputError
 
 MAX_ASPECT_RATIO = 200  # resizing by the shortest edge takes memory in proportion
@@ -19,6 +20,8 @@ def check_header(name: str, photo: Path) -> None:
 
 def content(name: str, photo: Path | bytes) -> bytes:
     with _reading(name):
+        if isinstance(photo, Path) and photo.stat().st_size > limits.MAX_PHOTO_BYTES:
+            raise ValueError("it is over 1 GB")
         return photo if isinstance(photo, bytes) else photo.read_bytes()
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 from PIL.Image import Resampling
 
-MAX_EDGE = 4096
+from pipeline import limits
 
 
 class Geometry(NamedTuple):
@@ -67,7 +67,7 @@ def read(settings: Mapping[str, Any]) -> Steps | None:
     try:
         steps = _timm(settings) if "input_size" in settings else _transformers(settings)
         sizes = [*steps.geometry.crop, *steps.geometry.resized_square]
-        return steps if all(type(size) is int and 0 < size <= MAX_EDGE for size in sizes) else None
+        return steps if all(type(size) is int and 0 < size <= limits.MAX_SIDE for size in sizes) else None
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
         return None  # the library says what is wrong, or knows better
 

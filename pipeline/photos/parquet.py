@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from datasets import Features
 
+from pipeline import limits
 from pipeline.errors import InputError
 from pipeline.photos import dataset_card
 from pipeline.photos.subset import LABEL_FIELDS, Photo, parse_label
@@ -20,6 +21,7 @@ def index(dataset: Dataset, file: str, source: Callable[[], Any]) -> tuple[list[
     """A shard's photos and class names, without reading a photo. `source` gives a path or a new file object."""
     with _reading(dataset, file):
         shard = pq.ParquetFile(source())
+        _require_sparse(shard.metadata)
         features = Features.from_arrow_schema(shard.schema_arrow)
         image = _image_column(file, shard.schema_arrow)
         column = _label_column(dataset, file, features)
@@ -55,6 +57,14 @@ def read(dataset: Dataset, path: Path, photos: Sequence[Photo]) -> Iterator[byte
                 if row in wanted:
                     value = cell.as_py()
                     yield (value["bytes"] if isinstance(value, dict) else value) or b""  # empty is unreadable
+
+
+def _require_sparse(metadata: Any) -> None:
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
+    packed = sum(chunk.total_compressed_size for chunk in chunks)
+    if sum(chunk.total_uncompressed_size for chunk in chunks) > limits.unpacked(packed):
+        raise ValueError(limits.TOO_DENSE)
 
 
 def _image_column(file: str, schema: Any) -> str:

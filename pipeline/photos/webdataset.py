@@ -9,20 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pipeline import limits
 from pipeline.errors import InputError
 from pipeline.photos import layout
 from pipeline.photos.subset import LABEL_FIELDS, Label, Photo, parse_label
 from pipeline.records import Dataset
 
 MAX_LABEL_BYTES = 1 << 20
-MAX_PHOTO_BYTES = 1 << 30
 
 
 def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
     images: dict[str, list[tarfile.TarInfo]] = defaultdict(list)
     labels: dict[str, dict[str, Label]] = defaultdict(dict)
+    limit = limits.unpacked(path.stat().st_size)
     with _opened(dataset, file, path) as archive:
         for member in archive:
+            if member.offset_data + member.size > limit:
+                raise ValueError(limits.TOO_DENSE)
             name = member.name.removeprefix("./")
             if member.isdir() or layout.is_hidden(name):
                 continue
@@ -38,7 +41,7 @@ def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
 
     photos = []
     for key in images.keys() | {key for key, fields in labels.items() if fields.keys() - {"txt"}}:
-        if len(images[key]) != 1 or images[key][0].size > MAX_PHOTO_BYTES:
+        if len(images[key]) != 1 or images[key][0].size > limits.MAX_PHOTO_BYTES:
             raise InputError(
                 f"The sample {key} in {file} does not have exactly one photo of at most 1 GB.",
                 f"Give each sample one file that ends in {', '.join(layout.PHOTOS)}.",

@@ -45,7 +45,7 @@ def require_write(target: Destination, head: Head | None, user: Account) -> None
         if not head:
             raise ServiceError(f"{target.repo} does not exist.", "A trusted publisher cannot create it; do that first.")
         return
-    if head and not target.pr:
+    if head and (target.tag or not target.pr):  # anyone may propose, but not tag
         client.call(f"write to {target.repo}", lambda: client.writer().auth_check(target.repo, write=True))
         return
 

@@ -36,9 +36,9 @@ def deliver(release: Release, target: Destination, cache: Cache) -> Delivery:
 
 def _preview(release: Release, target: Destination) -> Changes:
     main = destination.head(target.repo)
-    planned = _next_step(release, target, main)[2]
+    head, _, planned = _next_step(release, target, main)
     try:
-        _require_harmless(release, target, main, planned)
+        _require_harmless(release, target, head, planned)
     except CheckError as error:
         return planned.changes.model_copy(update={"refusal": str(error)})
     return planned.changes
@@ -58,11 +58,11 @@ def require_allowed(release: Release, target: Destination, main: Head | None) ->
     rules.require_licence(release.license, rules.audience(target, main))
 
 
-def _require_harmless(release: Release, target: Destination, main: Head | None, planned: Update) -> None:
-    require_allowed(release, target, main)
+def _require_harmless(release: Release, target: Destination, head: Head | None, planned: Update) -> None:
+    require_allowed(release, target, head)
     rules.require_consent(target, planned.foreign)
-    if main and target.tag and destination.has_tag(target.repo, target.tag):
-        _tagged_commit(release, target.repo, target.tag, main.commit if planned.is_empty else None)
+    if head and target.tag and destination.has_tag(target.repo, target.tag):
+        _tagged_commit(release, target.repo, target.tag, head.commit if planned.is_empty else None)
 
 
 @dataclass
@@ -77,7 +77,7 @@ class _Push:
         head, number, planned = _next_step(release, target, main)
         if not head:
             raise ServiceError(f"{target.repo} is gone.", "Run the command again.")
-        _require_harmless(release, target, main, planned)
+        _require_harmless(release, target, head, planned)
 
         commit = head.commit
         if not planned.is_empty:

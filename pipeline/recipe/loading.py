@@ -32,11 +32,6 @@ def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
         # Validated layer by layer, so that an error names the file that caused it.
         recipe = _validate(origin, settings)
     origins = {key: origin for origin, layer in layers for key in layer}
-    if recipe.publish.pr and recipe.publish.tag:
-        raise InputError(
-            f"publish.pr in {origins['publish.pr']} and publish.tag in {origins['publish.tag']} do not go together.",
-            "Merge the pull request first. The same release with --tag then only adds the tag.",
-        )
     recipe._files = {key: origin for key, origin in origins.items() if key not in layers[-1][1]}
     return recipe
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, WithJsonSchema, model_validator
 
 from pipeline.errors import CheckError, InputError
+from pipeline.limits import MAX_CLASSES, MAX_SIDE
 from pipeline.records import LABEL_SETS, ExportFormat, Record, Resolution
 
 
@@ -106,8 +107,8 @@ class Configure(Record):
     arch: Text | None
     labels: Text | None
     in_chans: Annotated[Whole, Field(ge=1, le=1024), _between(1, 1024)] | None
-    num_classes: Annotated[Whole, Field(ge=1, le=1_000_000), _between(1, 1_000_000)] | None
-    input_size: Annotated[Whole, Field(ge=8, le=4096), _between(8, 4096)] | None
+    num_classes: Annotated[Whole, Field(ge=1, le=MAX_CLASSES), _between(1, MAX_CLASSES)] | None
+    input_size: Annotated[Whole, Field(ge=8, le=MAX_SIDE), _between(8, MAX_SIDE)] | None
     crop_pct: Annotated[float, Field(ge=0.25, le=2)] | None
     crop_mode: Annotated[Literal["center", "squash", "border"], BeforeValidator(_lower)] | None
     interpolation: Annotated[Literal["bicubic", "bilinear", "nearest", "lanczos"], BeforeValidator(_lower)] | None
@@ -147,7 +148,7 @@ class Evaluate(Record):
             raise CheckError(
                 f"{images} photos of {dataset} are a smoke test: a pushed release needs "
                 f"evaluate.min_images = {self.min_images} to claim an accuracy.",
-                "Use a larger --dataset or --limit, lower evaluate.min_images in a recipe, "
+                "Use a larger --dataset or --limit, a lower --min-images, "
                 "push without an accuracy with --skip evaluate, or build locally with --dry-run.",
             )
 

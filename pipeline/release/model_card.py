@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from pipeline import resources
 from pipeline.formats.records import NcnnSource
-from pipeline.recipe import Recipe
+from pipeline.recipe import Recipe, load
 from pipeline.records import Configured, ExportCheck, Gate, License, Sample, Score, Source, Verified
 from pipeline.release import card_text
 
@@ -144,12 +144,16 @@ def _command(
     source: Source | NcnnSource, sample: Sample | None, recipe: Recipe, license: License, *, scored: bool
 ) -> str:
     """The command that builds this release again."""
-    settings, shaping = recipe.evaluate, recipe.configure
+    settings, shaping, defaults = recipe.evaluate, recipe.configure, load([], {})
+    unflagged = recipe.export.model_copy(update={"formats": []}) != defaults.export or shaping.input_shapes
     options = ["--skip", "evaluate"] if isinstance(source, Source) and source.labels.are_known and not scored else []
     if sample:
         split = ["--split", sample.dataset.split] if sample.dataset.split else []
         options += ["--dataset", sample.dataset.option, *split, "--limit", str(sample.size), "--seed", str(sample.seed)]
         options += ["--dataset-labels", settings.dataset_labels] if settings.dataset_labels else []
+        options += (
+            ["--min-images", str(settings.min_images)] if settings.min_images != defaults.evaluate.min_images else []
+        )
         options += ["--precision", settings.precision] if settings.precision != "auto" else []
     options += ["--license", license.id] if license.id and license.id != license.source_states else []
     options += ["--format", "timm"] if source.format == "timm" else []
@@ -161,8 +165,7 @@ def _command(
         "--labels": shaping.labels and Path(shaping.labels).name,
         "--in-chans": shaping.in_chans,
         "--num-classes": shaping.num_classes,
-        "--config": any([shaping.preprocessing(), shaping.input_shapes, recipe.export.ncnn_storage != "fp32"])
-        and "recipe.yaml",
+        "--config": (shaping.preprocessing() or unflagged) and "recipe.yaml",
     }
     options += [word for option, value in own.items() if value for word in (option, str(value))]
     name = source.id
@@ -170,4 +173,5 @@ def _command(
         name = source.url or "/".join(filter(None, [source.repo and f"hf://{source.repo}", file]))
     pinned = ["--revision", source.revision] if source.revision else []
     lines = (["python", "-m", "pipeline", "run", name, "--dry-run"], pinned, options)
-    return " \\\n    ".join(map(shlex.join, filter(None, lines)))
+    hint = "# recipe.yaml holds the `recipe` of release.json\n" if own["--config"] else ""
+    return hint + " \\\n    ".join(map(shlex.join, filter(None, lines)))

@@ -45,7 +45,7 @@ class Release:
         if self.score and self.smoke_test:
             raise CheckError(
                 f"The release's {self.score.images} photos of {self.score.dataset} are a smoke test, and no accuracy.",
-                "Run it again with a larger --dataset or --limit, a lower evaluate.min_images, or --skip evaluate.",
+                "Run it again with a larger --dataset or --limit, a lower --min-images, or --skip evaluate.",
             )
 
 

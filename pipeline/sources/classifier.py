@@ -32,6 +32,7 @@ def load(model: Model) -> Classifier:
         f"The model in {model.folder} does not load and run as an image classifier",
         "Give a Transformers or timm classifier of RGB photos, with its processor.",
     ):
+        loading.require_plain(model)
         module, transform = loading.module(model), loading.transform(model)
         if not loading.outputs(model):
             raise InputError("The model has no classifier head.", "Give one that was trained to classify.")

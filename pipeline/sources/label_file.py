@@ -1,31 +1,37 @@
-"""Class names as people save them: a name per line, a table, or JSON."""
+"""Class names as people save them: a name per line, a table, JSON, or a folder for each."""
 
 import csv
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from pipeline import limits
 from pipeline.errors import InputError
 from pipeline.records import LABEL_SETS
 
 MAX_BYTES = 20_000_000
 NONE = "none"  # as `--labels`: placeholders are meant
 
+_TOO_MANY = f"it has over {limits.MAX_CLASSES:,} classes"
 _INDEX = re.compile(r"(?i)((class|label|category)[ _]?)?(index|idx|id|no\.?|number)|#|")
 _NAME = re.compile(r"(?i)((class|label|category|display)[ _]?)?names?|labels?|class(es)?|categor(y|ies)")
 _NUMBERED = re.compile(r"([0-9]+)(?:\s*[:,;\t]\s*|[.)]? +)(.+)")
 _SYNSET_FIRST = re.compile(r"(n[0-9]{8})[\s,:;]+(.+)")
 
 
-def given(option: str | None) -> str | list[str] | None:
+def given(option: str | None, run_settings: Mapping[str, Any] | None = None) -> str | list[str] | None:
     """What `--labels` stands for: a label set, `NONE`, or names in the order of the outputs."""
     if option is None or option.lower() in (*LABEL_SETS, NONE):
         return option and option.lower()
     path = Path(option).expanduser()
+    if path.is_dir():
+        return _from_folders(path, run_settings or {})
     if not path.is_file():
-        raise InputError(f"--labels {option} is no file.", f"Give one, or a label set: {', '.join(LABEL_SETS)}.")
+        raise InputError(
+            f"--labels {option} is no file or folder.", f"Give one, or a label set: {', '.join(LABEL_SETS)}."
+        )
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is over {MAX_BYTES // 10**6} MB")
@@ -37,12 +43,32 @@ def given(option: str | None) -> str | list[str] | None:
         ) from None
 
 
+def _from_folders(root: Path, run_settings: Mapping[str, Any]) -> list[str]:
+    """The training photos' class folders. timm numbers them in one order, and torchvision in another."""
+    remedy = "Give a file with a name per line, in the order of the outputs."
+    if class_map := run_settings.get("class_map"):
+        raise InputError(f"The run numbered its classes by {class_map}, and not by their folders.", remedy)
+    plain = sorted(path.name for path in root.iterdir() if path.is_dir() and not path.name.startswith("."))
+    if {"train", "val", "validation"} & set(plain) and any(path.is_dir() for path in root.glob("train/*")):
+        raise InputError(f"{root} holds splits, and no classes.", f"Give --labels {root / 'train'}.")
+    natural = sorted(plain, key=lambda name: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", name.lower())])
+    if not plain or (natural != plain and "class_map" not in run_settings):  # only timm's script has that argument
+        first = next((f"{a!r} or {b!r}" for a, b in zip(natural, plain, strict=True) if a != b), None)
+        cause = f"Trainers sort the folders of {root} differently: {first} comes first." if first else None
+        raise InputError(cause or f"{root} holds no class folders.", remedy)
+    return natural
+
+
 def parse(text: str, suffix: str) -> list[str]:
+    if max(map(text.count, "\n\r")) > 2 * limits.MAX_CLASSES or max(map(text.count, ",;\t")) > 5 * limits.MAX_CLASSES:
+        raise ValueError(_TOO_MANY)
     lines = [line for line in re.split(r"\r\n?|\n", text) if line.strip(' ,;\t"\xa0\x1a')]
     if suffix == ".json" or re.match(r'\s*(\[\s*["\[{]|\{)', text):
         names = _from_json(json.loads(text, object_pairs_hook=_without_repeats))
     else:
         names = _from_table(lines) if suffix in (".csv", ".tsv") else _from_lines([line.strip() for line in lines])
+    if len(names) > limits.MAX_CLASSES:
+        raise ValueError(_TOO_MANY)
     if not names or not all(name.strip() for name in names):
         raise ValueError("a class has no name" if names else "it has none")
     return [name.strip(" \t\xa0\0") for name in names]

@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from timm.data import create_transform, resolve_data_config
 from timm.models._hub import load_model_config_from_path
 
-from pipeline import families
+from pipeline import families, limits
 from pipeline.errors import HubshipError, InputError
 from pipeline.families import rules
 from pipeline.models import devices, labels, pretrained, probes, processor
@@ -22,6 +22,18 @@ from pipeline.sources import label_file, timm_model
 Transform = Callable[[Image.Image], torch.Tensor]
 
 _WHERE_FROM = {"url", "file", "state_dict", "hf_hub_id", "hf_hub_filename", "source", "custom_load", "architecture"}
+_SIDES = (
+    "input_size",
+    "test_input_size",
+    "img_size",
+    "image_size",
+    "size",
+    "crop_size",
+    "shortest_edge",
+    "height",
+    "width",
+)
+_LIMITS = dict.fromkeys(_SIDES, limits.MAX_SIDE) | dict.fromkeys(("num_classes", "num_labels"), limits.MAX_CLASSES)
 _LABELLING = {"label_names", "label_descriptions"}
 
 
@@ -48,12 +60,24 @@ def require_plain(model: Model) -> None:
     """Refuses what Transformers can load only with code from elsewhere."""
     if config(model).get("quantization_config"):
         raise InputError("The model is quantised, and may load kernels from the Hub.", "Give the unquantised one.")
+    _require_within_limits(model)
     if is_timm(model):
         blueprint(model)
         if loaders := timm_model.LOADING_ARGUMENTS.intersection(config(model).get("model_args") or ()):
             raise InputError(f"The model's config would load other files, by {min(loaders)}.", "Remove that entry.")
     else:
         pretrained.config(model.folder)
+
+
+def _require_within_limits(model: Model) -> None:
+    """The libraries would make a name for each class, and a probe of that size."""
+    documents = [json.loads(file.path.read_bytes()) for name, file in model.files.items() if name.endswith(CONFIG)]
+    for document in documents:
+        documents += [value for value in document.values() if isinstance(value, dict)]
+        for key in document.keys() & _LIMITS.keys():
+            for value in document[key] if isinstance(document[key], list) else [document[key]]:
+                if isinstance(value, int) and value > _LIMITS[key]:
+                    raise InputError(f"The model's {key} is {value:,}.", f"hubship takes up to {_LIMITS[key]:,}.")
 
 
 def blueprint(model: Model) -> Blueprint:

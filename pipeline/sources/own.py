@@ -10,7 +10,7 @@ from pipeline.formats import suffixes
 from pipeline.hub import download
 from pipeline.recipe import Recipe
 from pipeline.records import WEIGHTS, File, Origin
-from pipeline.sources import lineage, origin
+from pipeline.sources import label_file, lineage, origin
 from pipeline.training import run_folder
 from pipeline.training.run_folder import Run
 from pipeline.workdir import Cache
@@ -68,6 +68,13 @@ def _refuse_idle_options(found: Origin, recipe: Recipe) -> None:
     }
     for option in filter(changing.get, changing):
         raise InputError(f"{option} does not apply to {found.id}: an ncnn model is released as it is.", "Leave it out.")
+
+
+def given_labels(found: Origin, recipe: Recipe) -> str | list[str] | None:
+    """What `--labels` stands for with this source."""
+    option, path = recipe.configure.labels, Path(found.checkpoint or "")
+    needs_run = option and Path(option).expanduser().is_dir() and found.checkpoint and path.exists()
+    return label_file.given(option, Run.around(path).settings if needs_run else None)
 
 
 def release_name(typed: str) -> str:

@@ -39,5 +39,9 @@ def _unknown(typed: str) -> InputError:
     else:
         candidates = tags if "." in name else bare
         nearest = [c for c in candidates if c.startswith(name)][:5] or difflib.get_close_matches(name, candidates)
-    remedy = f"Did you mean {' or '.join(nearest)}?" if name and nearest else "The command `list` has the names."
+    remedy = (
+        f"Did you mean {' or '.join(nearest)}?"
+        if name and nearest
+        else "Nor is it a file or a folder here. `list` has the names."
+    )
     return InputError(f"timm {timm.__version__} has no pretrained model named {typed!r}.", remedy)

@@ -58,18 +58,23 @@ class Chooser:
 
     def best(self, kind: Kind) -> Pick | None:
         """The saved step at which these weights scored best, and the first of a tie."""
-        scores, metric = self._scores[kind], str(self.metric)
+        scores = self._scores[kind]
         for path, step in self._ranked(scores):
             if kind in self.kinds(path):
-                top = history.best(metric, list(scores.items()))
-                unsaved = (
-                    f"The best {self.unit} of the {kind} weights, {top.steps[0]} with {metric} {top.value:.6g}, has no "
-                    f"checkpoint. The best saved one is {step}, with {scores[step]:.6g}."
-                )
-                return Pick(
-                    path, kind, step, scores[step], () if self._alone or scores[step] == top.value else (unsaved,)
-                )
+                return Pick(path, kind, step, scores[step], () if self._alone else tuple(self._surprises(kind, step)))
         return None
+
+    def _surprises(self, kind: Kind, step: int) -> Iterator[str]:
+        scores, metric = self._scores[kind], str(self.metric)
+        if scores[step] != (top := history.best(metric, list(scores.items()))).value:
+            yield (
+                f"The best {self.unit} of the {kind} weights, {top.steps[0]} with {metric} {top.value:.6g}, has no "
+                f"checkpoint. The best saved one is {step}, with {scores[step]:.6g}."
+            )
+        if self.log and (last := max(n for _, n in self._ranked(scores) if scores[n] == scores[step])) > step:
+            losses = [name for name in self.log.series[kind] if "loss" in name and name != metric]
+            hint = f" --metric {losses[0]} goes by the validation loss." if losses else ""
+            yield f"Later {kind} weights, up to {self.unit} {last}, tie with those of {step} in {metric}.{hint}"
 
     def pick(self, asked: str | None) -> Pick:
         """`asked` is raw, ema or best. None is the best where that is known, and else the last raw weights."""

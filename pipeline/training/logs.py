@@ -7,12 +7,14 @@ import zlib
 from codecs import BOM_UTF8
 from pathlib import Path
 
+from pipeline import limits
 from pipeline.errors import InputError
 from pipeline.progress import log
 from pipeline.training import row_logs, text_logs
 from pipeline.training.history import History
 
 MAX_BYTES = 1_000_000_000
+MAX_LINE_BYTES = 10_000_000
 
 _KNOWN = "Swin, VMamba, DeiT, ConvNeXt, timm's summary.csv, the Transformers Trainer's state, and OpenMMLab"
 
@@ -24,6 +26,8 @@ class UnknownLogError(InputError):
 def read(path: Path) -> History:
     data = _content(path).removeprefix(BOM_UTF8)
     data = _without_a_cut_number(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data)
+    if _has_a_long_line(data) and b'"log_history"' not in data[:100_000]:  # the Trainer's state is no file of lines
+        raise UnknownLogError(f"{path} has a line of over {MAX_LINE_BYTES // 10**6} MB.", "Check that it is a log.")
     try:
         history = row_logs.read(data) or text_logs.read(data)
     except InputError as error:
@@ -45,12 +49,13 @@ def _content(path: Path) -> bytes:
         if stream.peek(2)[:2] != b"\x1f\x8b":
             data = b"" if (size := path.stat().st_size) > MAX_BYTES else path.read_bytes()
         else:
-            pieces, size = [], 0
+            pieces, size, limit = [], 0, limits.unpacked(path.stat().st_size)
             try:
                 with gzip.open(stream) as packed:
                     while size <= MAX_BYTES and (piece := packed.read1(1 << 20)):
                         pieces.append(piece)
-                        size += len(piece)
+                        if (size := size + len(piece)) > limit:
+                            raise InputError(f"Cannot read {path}: {limits.TOO_DENSE}.", "If it is a log, unpack it.")
             except EOFError:
                 log.warning("%s ends early. Reading what is there.", path)
             except (zlib.error, gzip.BadGzipFile) as error:
@@ -61,6 +66,14 @@ def _content(path: Path) -> bytes:
             f"{path} holds over {MAX_BYTES / 1e9:.0f} GB, too much for a log.", "Split it, or check the path."
         )
     return data
+
+
+def _has_a_long_line(data: bytes) -> bool:
+    start = 0
+    while start + MAX_LINE_BYTES < len(data):
+        if not (start := data.rfind(b"\n", start, start + MAX_LINE_BYTES + 1) + 1):
+            return True
+    return False
 
 
 def _without_a_cut_number(data: bytes) -> bytes:

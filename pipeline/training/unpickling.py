@@ -2,6 +2,7 @@
 
 import pickletools
 import re
+import zipfile
 from collections import OrderedDict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
+from pipeline import limits
 from pipeline.errors import InputError
 
 _DICT_LIKE = re.compile(r"Dict|dict|Cfg|Config|Munch|Namespace")
@@ -42,6 +44,10 @@ def load(path: Path) -> Any:
         if start[8:] == b"{":
             return load_file(path)
         zipped = start.startswith(b"PK")
+        if zipped:
+            with zipfile.ZipFile(path) as archive:
+                if sum(member.file_size for member in archive.infolist()) > limits.unpacked(path.stat().st_size):
+                    raise ValueError(limits.TOO_DENSE)
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else _legacy_globals(path)
         with suppress(UnpicklingError):
             return _load(path, names, zipped, _DICT_LIKE)

@@ -174,8 +174,8 @@ def _linked(group):
 
 
 def _bomb(path):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr("model.weights.h5", bytes(60_000_000))
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=5) as archive:
+        archive.writestr("model.weights.h5", bytes(201_000_000))
 
 
 @pytest.mark.parametrize(

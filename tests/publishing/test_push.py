@@ -156,6 +156,23 @@ def test_one_pull_request_is_opened_updated_and_after_its_merge_tagged(push, hub
     assert (repo.tags, repo.head) == ({"v1": merged}, merged)
 
 
+def test_a_pull_request_is_tagged_and_the_tag_stays_through_its_merge(push, hub, other_release):
+    first = push("--tag", "v1").json["publish"]
+    repo = hub.repos[REPO]
+    assert push("--pr", "--tag", "v1", folder=other_release).status == 1
+    assert repo.pulls == []
+    proposed = push("--pr", "--tag", "v2", folder=other_release).json["publish"]
+    assert (repo.head, repo.tags["v2"]) == (first["commit"], repo.at("refs/pr/1")[0])
+    assert push("--pr", "--tag", "v2", folder=other_release).json["publish"] == proposed | {"changed": False}
+    assert push("--pr", "--tag", "v1", "--dry-run", folder=other_release).json["changes"]["refusal"]
+    repo.pulls[0].status = "merged"
+    repo.commit(repo.at("refs/pr/1")[1])
+    assert push("--tag", "v2", folder=other_release).json["publish"]["commit"] == proposed["commit"]
+
+    theirs = hub.add("others/swin", {})
+    assert (push("--repo", "others/swin", "--pr", "--tag", "v1").status, theirs.pulls) == (3, [])
+
+
 def test_a_tag_never_moves(push, hub, other_release):
     first = push("--tag", "v1").json["publish"]
     repo = hub.repos[REPO]

@@ -13,13 +13,12 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline import extras
+from pipeline import extras, limits
 from pipeline.errors import InputError
 from pipeline.formats.keras import config
 from pipeline.formats.keras.config import Node
 
-MAX_EXPANSION = 100  # times the file's size; trained weights compress by about a tenth
-_ANY_FILE_MAY_HOLD = 50_000_000  # bytes, and also the most for a config
+MAX_CONFIG_BYTES = 50_000_000
 
 BATCH_NORM = ("gamma", "beta", "moving_mean", "moving_variance")
 # Keras 3 only numbers a layer's tensors.
@@ -28,6 +27,9 @@ _ROLES = {
     r"separableconv[12]d": ("depthwise_kernel", "pointwise_kernel", "bias"),
     r"batchnormalization": BATCH_NORM,
 }
+_DAMAGED = (
+    OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error,
+)  # fmt: skip
 
 
 class Layer(NamedTuple):
@@ -59,20 +61,17 @@ class KerasFile:
 @contextmanager
 def opened(path: Path) -> Iterator[KerasFile]:
     extras.require("A Keras file", "h5py")
-    limit = max(_ANY_FILE_MAY_HOLD, MAX_EXPANSION * path.stat().st_size)
+    limit = limits.unpacked(path.stat().st_size)
     with ExitStack() as stack:
         try:
             yield _read(path, limit, stack)
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RuntimeError, *_ZIP_ERRORS) as error:
+        except _DAMAGED as error:
             if isinstance(error, OSError) and error.errno:  # not h5py's word for a damaged file
                 raise
             raise InputError(
                 f"Cannot read {path} as a Keras file: {str(error)[:300]}.",
                 "Check that it is whole, and that Keras' `save` or `save_weights` wrote it.",
             ) from error
-
-
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError)
 
 
 def _read(path: Path, limit: int, stack: ExitStack) -> KerasFile:
@@ -88,7 +87,7 @@ def _read(path: Path, limit: int, stack: ExitStack) -> KerasFile:
     if outside := [name for name, item in datasets.items() if item.external or item.is_virtual]:
         raise ValueError(f"{outside[0]} is stored in another file")
     if sum(item.nbytes for item in datasets.values()) > limit:
-        raise ValueError(f"its tensors are over {MAX_EXPANSION} times as large as the file")
+        raise ValueError(limits.TOO_DENSE)
 
     model = model or json.loads(root.attrs.get("model_config", "null"))
     graph = list(config.nodes(model)) if model else []
@@ -109,8 +108,8 @@ def _unzipped(path: Path, limit: int, stack: ExitStack) -> tuple[Any, Any, str |
     """The weights go to a temporary file, since HDF5 seeks and a zip cannot."""
     with zipfile.ZipFile(path) as archive:
         sizes = {member.filename: member.file_size for member in archive.infolist()}
-        if sizes.pop("model.weights.h5", 0) > limit or max(sizes.values(), default=0) > _ANY_FILE_MAY_HOLD:
-            raise ValueError(f"it unpacks to over {MAX_EXPANSION} times its size")
+        if sizes.pop("model.weights.h5", 0) > limit or max(sizes.values(), default=0) > MAX_CONFIG_BYTES:
+            raise ValueError(limits.TOO_DENSE)
         weights = stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with archive.open("model.weights.h5") as member:
             shutil.copyfileobj(member, weights)

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pipeline import limits
 from pipeline.formats.ncnn import shapes
 from pipeline.formats.ncnn.layer import Layer
 from pipeline.formats.ncnn.model import Model
 from pipeline.formats.ncnn.runtime import Array, RefusedError, Runtime
 from pipeline.formats.ncnn.shapes import Shape
 
-MAX_VALUES = 4 * 4096 * 4096  # of one input
+MAX_VALUES = 4 * limits.MAX_SIDE**2  # of one input
 
 Size = int | tuple[int, int]
 
