@@ -15,7 +15,7 @@ def inspect(path: Path) -> Inspection:
     if param := suffixes.param_of(path):
         from pipeline.formats.ncnn import model, report
 
-        return Inspection(kind="ncnn", path=param, ncnn=report.describe(model.read(param), small_first=True))
+        return Inspection(kind="ncnn", path=param, ncnn=report.describe(model.read(param)))
     if path.is_dir():
         return _run(Run(path))
     with path.open("rb") as stream:

@@ -1,7 +1,9 @@
-"""Progress on stderr: a bar on a terminal, an occasional log line anywhere else."""
+"""Progress on stderr: a bar on a terminal, an occasional log line anywhere else. And its end by Ctrl-C."""
 
 import logging
+import signal
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,11 +11,37 @@ from contextlib import contextmanager
 log = logging.getLogger("pipeline")
 
 _SECONDS_BETWEEN_LINES = 5
+_interrupted = threading.Event()
+
+
+@contextmanager
+def remembering_interrupts() -> Iterator[None]:
+    """Some libraries swallow a Ctrl-C, or report it as another error. The run must not go on to publish."""
+
+    def interrupt(*details: object) -> None:
+        _interrupted.set()
+        raise KeyboardInterrupt
+
+    if threading.current_thread() is not threading.main_thread():  # where no signal arrives
+        yield
+        return
+    before = signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
+        _interrupted.clear()
+
+
+def stop_if_interrupted() -> None:
+    if _interrupted.is_set():
+        raise KeyboardInterrupt
 
 
 @contextmanager
 def counting(unit: str, total: int) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances the count."""
+    stop_if_interrupted()
     if sys.stderr.isatty():
         from rich.console import Console
         from rich.progress import MofNCompleteColumn, Progress

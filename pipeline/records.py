@@ -3,9 +3,9 @@
 import hashlib
 import json
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -37,6 +37,7 @@ ExportFormat = Literal["onnx", "ncnn"]
 Resolution = Literal["train", "test"]
 Kind = Literal["raw", "ema"]  # of weights
 Unit = Literal["epoch", "iter"]
+_Hex = Annotated[str, Field(pattern="^[0-9a-f]+$")]
 
 
 def sha256_of(path: Path) -> str:
@@ -131,9 +132,9 @@ class Given(Record):
 
 class Parent(Record):
     name: str
-    repo: str | None
-    revision: str | None
-    sha256: str  # of its weights
+    repo: Annotated[str, Field(pattern=r"^[\w.-]+/[\w.-]+$")] | None
+    revision: _Hex | None
+    sha256: _Hex  # of its weights
 
 
 class Blend(Record):

@@ -13,7 +13,7 @@ from pipeline import housekeeping, preflight, workdir
 from pipeline.errors import CheckError, HubshipError, InputError, VerificationError, reporting_file_errors
 from pipeline.evaluation import prediction_file, statistics
 from pipeline.hub import download
-from pipeline.progress import log
+from pipeline.progress import log, stop_if_interrupted
 from pipeline.publishing import publisher, rules
 from pipeline.publishing.access import Account
 from pipeline.recipe import Recipe
@@ -110,6 +110,7 @@ def finish(known: Known) -> Result:
 def run_stages(stages: Iterable[Stage], known: Known) -> None:
     """A stage whose record is known already is only judged."""
     for stage in stages:
+        stop_if_interrupted()
         if stage.name in known.get("skipped", ()):
             known[stage.name] = None
             continue

@@ -1,8 +1,10 @@
 """Parse, call, print. Only click is imported up front, which keeps `--help` quick."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 import click
@@ -12,7 +14,21 @@ from pipeline.cli import runs
 from pipeline.cli.shared import JSON, METRIC, failing, report
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+class _Main(click.Group):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        for text in filter(re.compile("[\ud800-\udfff]").search, [*args, str(Path.cwd())]):  # no JSON can hold it
+            raise click.UsageError(f"{text!r} is not valid in this system's encoding. Rename it, or set PYTHONUTF8=1.")
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # for which click would give the status of a failed check
+            click.echo("Interrupted.", err=True)
+            ctx.exit(130)
+
+
+@click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(pipeline.__version__, prog_name="hubship")
 def main() -> None:
     """Release timm models to the Hugging Face Hub. What is published is what was proven.

@@ -10,7 +10,7 @@ import click
 
 from pipeline.cli import actions, summary
 from pipeline.cli.summary import Outcome
-from pipeline.progress import log
+from pipeline.progress import log, remembering_interrupts, stop_if_interrupted
 
 
 class _Defusing(logging.Formatter):
@@ -29,9 +29,11 @@ def report(results: Iterable[Outcome], as_json: bool) -> NoReturn:
     def say(text: str, ok: bool) -> None:
         click.echo(actions.defused(text), file=stdout if ok and not as_json else sys.stderr)
 
-    with redirect_stdout(sys.stderr):  # whatever a library prints is progress
+    with remembering_interrupts(), redirect_stdout(sys.stderr):  # whatever a library prints is progress
         try:
             for result in results:
+                if result.error:
+                    stop_if_interrupted()
                 seen.append(result)
                 say(summary.render(result), result.ok)
                 if as_json:

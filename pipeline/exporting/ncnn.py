@@ -48,7 +48,7 @@ def _fix_shapes(written: ncnn.Model, image: torch.Tensor) -> None:
     if not dynamic:
         return
     with written.loaded() as loaded:
-        loaded.feed({INPUT: image.numpy()}, keep=True)
+        loaded.feed({INPUT: image.numpy()})
         for place in dynamic:
             old = written.layers[place]
             written.layers[place] = new = Layer(old.type, old.name, old.inputs[:1], old.outputs)

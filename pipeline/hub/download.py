@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from huggingface_hub import HfApi, constants, get_session, hf_hub_url
+from huggingface_hub import HfApi, constants, get_session, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError, RevisionResolutionError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validate_repo_id
 
 from pipeline.errors import ServiceError, UnreachableError
 from pipeline.hub import client
 from pipeline.progress import log
-from pipeline.records import File
+from pipeline.records import CONFIG, File
 
 
 def pin(repo: str, revision: str | None, kind: str = "model") -> str:
@@ -54,6 +54,10 @@ def may_be_repo(name: str) -> bool:
 
 
 def listing(repo: str, commit: str, kind: str = "model") -> list[str]:
+    """Offline, the files of a model that were downloaded."""
+    config = constants.is_offline_mode() and kind == "model" and try_to_load_from_cache(repo, CONFIG, revision=commit)
+    if isinstance(config, str):
+        return [path.name for path in Path(config).parent.iterdir()]
     return client.call(
         f"list the files of {repo}", lambda: client.reader().list_repo_files(repo, revision=commit, repo_type=kind)
     )

@@ -46,7 +46,7 @@ def require_labels(notes: Sequence[str]) -> None:
     if PLACEHOLDERS in notes:
         raise CheckError(
             "The release's classes have no names, only placeholders such as LABEL_0.",
-            "Give `run` their names as --labels, in a file or as the training folder; --labels none publishes it without.",
+            "Give `run` a names file or the training folder as --labels, or --labels none to publish it without.",
         )
 
 

@@ -63,7 +63,9 @@ def _read(file: Path) -> dict[str, object]:
     try:
         document = yaml.load(content, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        raise InputError(f"{file} is not valid YAML: {error}", "Correct it, and save it as UTF-8.") from error
+        unseen = b"\t" in content or "\xa0".encode() in content
+        remedy = "Replace its tabs and no-break spaces with spaces." if unseen else "Correct it, and save it as UTF-8."
+        raise InputError(f"{file} is not valid YAML: {error}", remedy) from error
     if not isinstance(document, dict | None):
         raise InputError(f"{file} does not hold settings.", "Write them as `key: value`, with a section per stage.")
 

@@ -174,4 +174,5 @@ def _command(
     pinned = ["--revision", source.revision] if source.revision else []
     lines = (["python", "-m", "pipeline", "run", name, "--dry-run"], pinned, options)
     hint = "# recipe.yaml holds the `recipe` of release.json\n" if own["--config"] else ""
-    return hint + " \\\n    ".join(map(shlex.join, filter(None, lines)))
+    # A line end in a file's name could close the card's code block.
+    return hint + " \\\n    ".join(" ".join(shlex.join(line).splitlines()) for line in lines if line)

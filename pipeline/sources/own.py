@@ -1,6 +1,7 @@
 """A user's own weights, and adapted ones, as a model folder in the cache. Imports torch only on a miss."""
 
 import re
+import unicodedata
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -85,6 +86,7 @@ def release_name(typed: str) -> str:
         name = path.resolve().parent.name
     if path.is_file() and _GENERIC.fullmatch(name) and Run(path.parent).has_log():
         name = f"{path.resolve().parent.name}-{name}"
+    name = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))  # without accents
     return re.sub(r"[^A-Za-z0-9_.-]+|[.-]{2,}", "-", name)[:80].strip(".-") or "model"
 
 

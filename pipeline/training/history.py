@@ -51,6 +51,8 @@ class History:
         self.losses[which].append((list(points), list(points.values())))
 
     def reach(self, step: int) -> None:
+        if not (isinstance(step, int | float) and abs(step) < 2**63):  # a record can hold anything
+            raise ValueError(f"{step!r:.40} is no step")
         self.last = step
 
     def follow_with(self, later: "History") -> None:

@@ -72,7 +72,7 @@ def _mmcv(data: bytes) -> History:
     history, step, losses = History("openmmlab-json", "iter" if by_iter else "epoch"), None, {}
     for row in _rows(data):
         if row.get("mode") == "train":
-            history.last = step = row[history.unit]
+            history.reach(step := row[history.unit])
             if "loss" in row:
                 losses[row.get("epoch", 1), row["iter"]] = float(row["loss"])
             if "mIoU" in row:  # as in the printed log
@@ -91,7 +91,7 @@ def _mmengine(data: bytes) -> History:
     for row in _rows(data):
         if "lr" in row or "memory" in row:
             step, epoch = row["step"], row.get("epoch")
-            history.last = epoch or step
+            history.reach(epoch or step)
             if epoch and step > epoch * per_epoch:
                 per_epoch = -(-step // epoch)  # the fewest that fit every row
             if "loss" in row:

@@ -220,7 +220,7 @@ def test_an_input_that_the_runtime_would_take_in_silence_is_refused(inputs, mess
 def test_a_crash_of_the_runtime_is_an_error_of_ours(tmp_path, monkeypatch):
     model = pipeline.read_ncnn(upscaler(tmp_path / "up.param")[0])
 
-    def crash(self, inputs, keep):
+    def crash(self, inputs):
         self._process.send_signal(signal.SIGSEGV)
 
     monkeypatch.setattr(Runtime, "feed", crash)

@@ -71,3 +71,28 @@ def test_a_table_reads_the_same_in_any_order_and_with_any_separator(names, separ
     random.shuffle(rows)
     csv.writer(stream, delimiter=separator).writerows([("index", "name"), *rows])
     assert label_file.parse(stream.getvalue(), ".csv") == names
+
+
+def _folders(root, *names):
+    for name in names:
+        (root / name).mkdir(parents=True)
+    return str(root)
+
+
+def test_class_folders_come_in_the_order_of_the_trainer_that_numbered_them(tmp_path):
+    from timm.data.readers.reader_image_folder import find_images_and_targets
+
+    root = _folders(tmp_path, "Zebra", "class10", "class2", "ant", ".ipynb_checkpoints")
+    for folder in tmp_path.glob("[!.]*"):
+        (folder / "a.jpg").touch()
+    assert label_file.given(root, {"class_map": ""}) == list(find_images_and_targets(root)[1])
+    with pytest.raises(pipeline.InputError, match="'ant' or 'Zebra' comes first"):
+        label_file.given(root)
+    with pytest.raises(pipeline.InputError, match="by map"):
+        label_file.given(root, {"class_map": "map.txt"})
+
+
+def test_class_folders_that_every_trainer_sorts_alike_need_no_run(tmp_path):
+    assert label_file.given(_folders(tmp_path / "train", "dog", "cat")) == ["cat", "dog"]
+    with pytest.raises(pipeline.InputError, match="holds splits"):
+        label_file.given(str(tmp_path))

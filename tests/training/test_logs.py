@@ -87,6 +87,12 @@ def test_a_log_that_is_cut_anywhere_gives_only_true_points(name, share, read):
     assert len(cut.series["raw"].get("top1", ())) >= int(4 * share) - 1
 
 
+@pytest.mark.parametrize("step", ['"7"', "[]", "9" * 400])
+def test_a_step_that_is_no_number_is_named(step, read):
+    with pytest.raises(pipeline.InputError, match="is no step"):
+        read(f'{{"log_history": [{{"step": 1, "eval_f1": 1}}, {{"step": {step}, "eval_f1": 1}}]}}')
+
+
 @given(name=st.sampled_from(list(DIALECTS)), at=st.floats(0, 1), junk=st.binary(max_size=6))
 def test_damage_gives_a_log_or_a_clear_error(name, at, junk, read):
     data = DIALECTS[name][0].encode()

@@ -48,10 +48,9 @@ class _Session:
     def load(self, path: str) -> None:
         _require(self.net.load_model(path))
 
-    def feed(self, inputs: dict[str, Any], keep: bool) -> None:
-        """Each input is contiguous fp32 without a batch axis. With `keep`, no blob is freed once it is used."""
+    def feed(self, inputs: dict[str, Any]) -> None:
+        """Each input is contiguous fp32 without a batch axis."""
         self.extractor = self.net.create_extractor()
-        self.extractor.set_light_mode(not keep)
         for name, array in inputs.items():
             _require(self.extractor.input(name, ncnn.Mat(array).clone()))
 

@@ -86,7 +86,7 @@ class Model:
         """Runs layer by layer, and says what is wrong before one would get a shape that it cannot take."""
         if odd := [name for name, array in inputs.items() if not (0 < np.ndim(array) <= 4 and np.size(array))]:
             return f"its input {odd[0]} must have one to four axes, and no empty one"
-        loaded.feed(inputs, keep=True)
+        loaded.feed(inputs)
         found: dict[str, shapes.Shape] = {}
         for layer in self.layers:
             if problem := shapes.misfit(layer, [found[name] for name in layer.inputs]):

@@ -14,13 +14,19 @@ from pipeline.formats.ncnn.trial import Trial, Trials
 from pipeline.formats.records import NcnnReport
 
 
-def describe(model: Model, given: Mapping[str, Shape] | None = None, *, small_first: bool = False) -> NcnnReport:
+def describe(model: Model, given: Mapping[str, Shape] | None = None) -> NcnnReport:
     """`given` are shapes for its inputs; without them, it runs at the first usual size that it takes."""
-    guesses = trial.guesses(model, small_first=small_first)
+    guesses = trial.guesses(model)
+    rounds = [[guesses[0] | dict(given)]] if given else [guesses]
+    if not given and trial.may_upscale(model):  # which can take minutes at a usual size
+        rounds.insert(0, trial.guesses(model, small=True))
     try:
         with Trials(model) as trials:
-            first = trials.first([guesses[0] | dict(given)] if given else guesses)
-            scale = _scale(trials, first) if first else None
+            for candidates in rounds:
+                trials.problems.clear()
+                first = trials.first(candidates)
+                if scale := _scale(trials, first) if first else None:
+                    break
     except RefusedError as error:
         raise InputError(f"ncnn cannot load the model: {error}.", "Check that its two files belong together.") from None
 

@@ -30,10 +30,11 @@ class Runtime:
     def arrays(self, most: int) -> list[list[tuple[int, bool]]]:
         return list(self.call("arrays", most))
 
-    def feed(self, inputs: Mapping[str, ArrayLike], *, keep: bool = False) -> None:
-        self.call("feed", {name: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()}, keep)
+    def feed(self, inputs: Mapping[str, ArrayLike]) -> None:
+        self.call("feed", {name: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()})
 
     def shape(self, blob: str) -> tuple[int, ...]:
+        """Ask in the layers' order, since a blob is freed once it is used."""
         return tuple(self.call("extract", blob, False))
 
     def values(self, blobs: Iterable[str]) -> dict[str, Array]:

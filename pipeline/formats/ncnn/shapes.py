@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from pipeline import limits
 from pipeline.formats.ncnn.layer import Layer
 
 Shape = tuple[int, ...]
@@ -35,7 +36,9 @@ def misfit(layer: Layer, given: Sequence[Shape]) -> str | None:
     if layer.type in ("Convolution", "ConvolutionDepthWise") and len(first) == 3 and layer["pad_left"] >= 0:
         for side, axis, pads in ((first[1], "h", ("top", "bottom")), (first[2], "w", ("left", "right"))):
             reach = layer[f"dilation_{axis}"] * (layer[f"kernel_{axis}"] - 1)
-            if side + sum(layer[f"pad_{end}"] for end in pads) <= reach:
+            if (padding := sum(layer[f"pad_{end}"] for end in pads)) > limits.MAX_SIDE:
+                return f"{layer.type} {layer.name} pads by over {limits.MAX_SIDE} pixels"
+            if side + padding <= reach:
                 return f"{layer.type} {layer.name} gets {first}, which is smaller than its kernel"
     if not _agree(layer, given):
         return f"{layer.type} {layer.name} cannot combine {' with '.join(map(str, given))}"

@@ -73,8 +73,12 @@ def declared(layer: Layer) -> Shape:
     return tuple(side for side in (layer["c"], layer["d"], layer["h"], layer["w"]) if side > 0)
 
 
-def guesses(model: Model, *, small_first: bool = False) -> list[dict[str, Shape]]:
-    """What the file states, and then the usual sizes, those nearest to it first."""
+def may_upscale(model: Model) -> bool:
+    return _FIXING_THE_SIZE.isdisjoint(layer.type for layer in model.layers)
+
+
+def guesses(model: Model, *, small: bool = False) -> list[dict[str, Shape]]:
+    """What the file states, and then the usual sizes, those nearest to it first. Or only `small` ones."""
     found = readers(model)
     stated = {name: declared(layer) for layer in model.layers if layer.type == "Input" for name in layer.outputs}
 
@@ -91,10 +95,9 @@ def guesses(model: Model, *, small_first: bool = False) -> list[dict[str, Shape]
             return at(stated[name][0], size) if len(stated[name]) == 3 else (reader.width,)
         return at(reader.width, size)
 
-    free = small_first and _FIXING_THE_SIZE.isdisjoint(layer.type for layer in model.layers)
     side = next((shape[-1] for shape in stated.values() if shape), None)
     usual = sorted(_USUAL, key=lambda size: abs(at(0, size)[-1] - side)) if side else _USUAL
-    sizes: list[Size | None] = [*(_SMALL if free else ()), None, *usual]
+    sizes: list[Size | None] = [*_SMALL] if small else [None, *usual]
     every = (tuple((name, shape(name, size)) for name in stated) for size in sizes)
     return list(map(dict, dict.fromkeys(every)))
 
