@@ -48,6 +48,7 @@ benchmark: install
 	$(BIN)/python benchmarks/release.py $(PHOTOS)
 	PYTHONPATH=. $(BIN)/python benchmarks/push.py
 	$(BIN)/python benchmarks/logs.py
+	$(BIN)/python benchmarks/commands.py $(PHOTOS)
 
 benchmark-gpu: install $(TIMM)/validate.py
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --device cuda --validate $(TIMM)/validate.py \

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -27,7 +28,8 @@ class Measured(NamedTuple):
 
 
 def measure(arguments: list[str], work: Path) -> Measured:
-    environment = os.environ | {"PIPELINE_CACHE": str(work / "cache")}
+    # Without a token, so that no benchmark can publish.
+    environment = os.environ | {"PIPELINE_CACHE": str(work / "cache"), "HF_TOKEN": "", "HF_TOKEN_PATH": os.devnull}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *arguments], cwd=work, env=environment, stdout=out, stderr=err)
@@ -48,6 +50,8 @@ def compare(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
         with tempfile.TemporaryDirectory() as root:
             for name, case in cases.items():
                 if not case.warm:
+                    for earlier in Path(root).iterdir():  # each can leave gigabytes
+                        shutil.rmtree(earlier)
                     work = Path(tempfile.mkdtemp(dir=root))
                 case.before()
                 results[name].append(measure(case.arguments, work))

@@ -81,13 +81,21 @@ state = lambda: {f"w{n}": torch.rand(250_000) for n in range(334)}
 torch.save({"model": state(), "optimizer": {"first": state(), "second": state()}}, sys.argv[1])
 """
 
-with tempfile.TemporaryDirectory() as work:
-    path = Path(work, "log")
-    for dialect in (swin, deit, mmengine, scalars):
-        for size in (10e6, 100e6):
-            megabytes = write(path, dialect, size)
-            api = seconds(lambda: pipeline.inspect(path))
-            command = seconds(lambda: python("-m", "pipeline", "inspect", path, "--json"))
-            print(f"{dialect.__name__:9} {megabytes:4.0f} MB: API {megabytes / api:4.0f} MB/s, command {command:.2f} s")
-    python("-c", SAVE, Path(work, "c.pth"))
-    print(f"a 1 GB checkpoint adds {python('-c', PEAK, Path(work, 'c.pth')).strip()} MB")
+
+def main():
+    with tempfile.TemporaryDirectory() as work:
+        path = Path(work, "log")
+        for dialect in (swin, deit, mmengine, scalars):
+            for size in (10e6, 100e6):
+                megabytes = write(path, dialect, size)
+                api = seconds(lambda: pipeline.inspect(path))
+                command = seconds(lambda: python("-m", "pipeline", "inspect", path, "--json"))
+                print(
+                    f"{dialect.__name__:9} {megabytes:4.0f} MB: API {megabytes / api:4.0f} MB/s, command {command:.2f} s"
+                )
+        python("-c", SAVE, Path(work, "c.pth"))
+        print(f"a 1 GB checkpoint adds {python('-c', PEAK, Path(work, 'c.pth')).strip()} MB")
+
+
+if __name__ == "__main__":
+    main()

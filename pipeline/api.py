@@ -3,9 +3,10 @@
 Each function imports what it needs, since the Hub's client alone takes longer to import than many commands to run.
 """
 
+import gc
 import os
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
@@ -122,6 +123,18 @@ _SETTINGS = {
 }
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Importing torch makes very many objects that live until exit, and scanning them for cycles takes seconds."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 100_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@_seldom_collecting()
 def run(source: StrPath, **options: Unpack[Options]) -> Result:
     """Release one model, checkpoint, run or recipe. Raises a `HubshipError` on any expected failure."""
     from pipeline import catalogue
@@ -177,6 +190,7 @@ def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str
     return [{"recipe": job.source, "name": job.label, "repo": catalogue.repo_of(job) or ""} for job in jobs]
 
 
+@_seldom_collecting()
 def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
     """Score a Hub repo, a folder or a timm name. Raises a `HubshipError` on any expected failure."""
     from pipeline import recipe, runner
@@ -194,6 +208,7 @@ def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
     )
 
 
+@_seldom_collecting()
 def verify(model: StrPath, against: StrPath, **options: Unpack[VerifyOptions]) -> Audit:
     """Audit a Hub repo or a folder. A failed check raises a `CheckError`, whose `result` is the `Audit`."""
     from pipeline import audit, recipe
@@ -207,6 +222,7 @@ def verify(model: StrPath, against: StrPath, **options: Unpack[VerifyOptions]) -
     )
 
 
+@_seldom_collecting()
 def list_models(pattern: str = "*") -> list[Listed]:
     """timm's pretrained tags that fit a glob, each with the format that `run` gives it."""
     from pipeline import housekeeping
@@ -217,6 +233,7 @@ def list_models(pattern: str = "*") -> list[Listed]:
         return listing.formats(pattern, Cache())
 
 
+@_seldom_collecting()
 def inspect(path: StrPath) -> Inspection:
     """What a training log, a checkpoint, a run's folder, a Keras file or an ncnn model holds."""
     from pipeline import inspection
@@ -246,6 +263,7 @@ def curves(
         return drawing.write(inspection.logs(paths), Path(out).expanduser(), view.checked())
 
 
+@_seldom_collecting()
 def collect(run: StrPath, out: StrPath, **options: Unpack[CollectOptions]) -> Collected:
     """Copy a run's config, log, and best and last weights, strip one checkpoint, or convert a Keras file."""
     from pipeline.training import collect as collecting
@@ -254,6 +272,7 @@ def collect(run: StrPath, out: StrPath, **options: Unpack[CollectOptions]) -> Co
         return collecting.run(Path(run).expanduser(), Path(out).expanduser(), **options)
 
 
+@_seldom_collecting()
 def blend(a: StrPath, b: StrPath, *, alpha: float, out: StrPath) -> Blended:
     """Write `alpha * a + (1 - alpha) * b`, of two ncnn models, checkpoints or releases."""
     from pipeline.blending import command as blending

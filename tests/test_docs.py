@@ -1,15 +1,21 @@
+import json
 import re
+import shlex
+import shutil
+import tomllib
 from pathlib import Path
 
 import pytest
+import torch
+from click.testing import CliRunner
 
 from pipeline import recipe
 from pipeline.cli import main
 from pipeline.records import Result, Score
-from tests.support import micro
+from tests.support import micro, ncnn_files, photos
 from tests.support.outside import ROOT
 
-PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
+PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
 REFERENCE = PAGES[ROOT / "docs" / "reference.md"]
 PARAMETERS = [parameter for command in main.commands.values() for parameter in command.params]
 
@@ -30,13 +36,86 @@ def test_a_recipe_example_is_valid_and_changes_something(text, tmp_path):
     assert recipe.load([tmp_path / "example.yaml"], {}) != recipe.load([], {})
 
 
+@pytest.fixture
+def workspace(hub, token, photo_folder, micro_release):
+    """All that the examples name. The micro model stands in for every Swin."""
+    shutil.copytree(photo_folder, "photos")
+    shutil.copy(next(photo_folder.glob("*/*")), "photo.jpg")
+    hub.namespaces.add("my-team")
+    files = {path.name: path.read_bytes() for path in micro_release.iterdir()}
+    hub.add("my-team/swin-tiny", files)
+    squashing = json.loads(files["preprocessor_config.json"]) | {"size": {"height": 64, "width": 64}}
+    theirs = {name: files[name] for name in ("config.json", "model.safetensors")}
+    hub.add(
+        "microsoft/swin-tiny-patch4-window7-224", theirs | {"preprocessor_config.json": json.dumps(squashing).encode()}
+    )
+    for seed, name in enumerate(["upscaler", "sharper"]):
+        ncnn_files.upscaler(Path(f"{name}.param"), seed)
+    names = [f"pets/{split}/{pet}/{n}.jpg" for split in ("train", "val") for pet in ("cat", "dog") for n in range(5)]
+    photos.write(Path(), {name: photos.encoded(seed) for seed, name in enumerate(names)})
+    train(0)
+
+
+def train(epoch):
+    Path("runs/pets").mkdir(parents=True, exist_ok=True)
+    Path("runs/pets/args.yaml").write_text(f"model: {micro.BARE}\nclass_map: ''")
+    with Path("runs/pets/summary.csv").open("a") as log:
+        log.write(f"epoch,train_loss,eval_top1\n{epoch},1.5,{60 + epoch}\n")
+    state = micro.randomised(micro.BARE, epoch, num_classes=2).state_dict()
+    torch.save({"epoch": epoch, "state_dict": state}, f"runs/pets/checkpoint-{epoch}.pth.tar")
+
+
+def small(text):
+    return re.sub(r"swin_(tiny|base)\w*(\.ms_\w+)?", lambda found: micro.NAME if found[2] else micro.BARE, text)
+
+
+# What needs a cluster or a large model is only parsed.
+_NOT_RUN = re.compile(r"--ray|darknet53")
+
+
+@pytest.mark.parametrize(
+    "page", [path for path in PAGES if "\npython -m pipeline" in PAGES[path]], ids=lambda p: p.stem
+)
+def test_a_page_s_commands_run_in_their_order(page, workspace):
+    for text in re.findall(r"such as `(\S+)`:\n\n```yaml\n(.*?)```", PAGES[page], re.S):
+        photos.write(Path(), {text[0]: small(text[1]).encode()})
+    Path("few.yaml").write_text("evaluate.min_images: 10")
+    lines = "".join(re.findall(r"```sh\n(.*?)```", PAGES[page], re.S)).replace("\\\n", "").splitlines()
+    for line in (line for line in lines if line.startswith("python -m pipeline")):
+        name, *args = shlex.split(small(line), comments=True)[3:]
+        main.commands[name].make_context(name, list(args))
+        if "--tag v2" in line:
+            train(1)
+        if name == "run":
+            args += ["--config", "few.yaml", *(["--dataset", "photos"] if "--dataset" not in args else [])]
+        if not _NOT_RUN.search(line):
+            done = CliRunner().invoke(main, [name, *args], catch_exceptions=False)
+            assert done.exit_code == ("ends with status 1" in line), f"{line}\n{done.stderr}"
+
+
 @pytest.mark.parametrize("code", examples("python"))
-def test_a_python_example_runs(code, hub):
-    exec(re.sub(r"swin_\w+", micro.BARE, code), {})
-    assert Path("releases", micro.NAME, "predictions.csv").is_file()
+def test_a_python_example_runs(code, workspace, capsys):
+    exec(small(code), {})
+    assert capsys.readouterr().out
 
 
 def test_links_between_pages_lead_somewhere():
-    links = [page.parent / link for page, text in PAGES.items() for link in re.findall(r"\]\(([^):#]+)[)#]", text)]
-    assert links
-    assert [link for link in links if not link.exists()] == []
+    def exists(page, path, anchor):
+        target = (page.parent / path).resolve() if path else page
+        titles = re.findall(r"^#+ (.*)", PAGES.get(target, ""), re.M)
+        return (
+            anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+            if anchor
+            else target.exists()
+        )
+
+    links = [(page, *link) for page, text in PAGES.items() for link in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", text)]
+    assert len(links) > 50
+    assert [link for link in links if not exists(*link)] == []
+
+
+def test_the_oldest_constraints_are_the_lower_bounds():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [item for items in project["optional-dependencies"].values() for item in items]
+    bounds = {item.replace(">=", "==") for item in project["dependencies"] + extras if ">=" in item}
+    assert set((ROOT / "constraints-oldest.txt").read_text().splitlines()[1:]) == bounds

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -131,3 +132,23 @@ def test_an_unknown_format_is_refused_with_the_nearest(cli):
     run = cli(micro.NAME, "--export", "onxx")
     assert run.status == 2
     assert "Did you mean onnx?" in run.stderr
+
+
+# In timm's format, with whether ncnn takes it. ONNX takes them all.
+IN_TIMM = {
+    "mobilenetv3_small_050": True, "mobilenetv4_conv_small_035": True, "tf_efficientnetv2_b0": True,
+    "resnet10t": True, "seresnext26d_32x4d": True, "densenet121": True, "repvgg_a0": True, "darknet53": True,
+    "inception_v3": True, "ghostnet_050": True, "deit3_small_patch16_224": True, "swin_s3_tiny_224": True,
+    "eva02_tiny_patch14_224": False, "maxvit_pico_rw_256": False, "levit_128s": False, "mobilevit_xxs": False,
+    "fastvit_t8": True, "poolformer_s12": True,
+}  # fmt: skip
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("architecture", IN_TIMM)
+def test_a_model_in_timms_format_exports_or_fails_its_release(architecture, hub, tmp_path):
+    variants.saved(tmp_path / "model", architecture, {})
+    settings = {"skip": ["evaluate"], "format": "timm"}
+    assert pipeline.run("model", export="onnx", **settings).export[0].ok
+    with nullcontext() if IN_TIMM[architecture] else pytest.raises(pipeline.CheckError, match="ncnn"):
+        assert pipeline.run("model", export="ncnn", **settings).export[0].ok

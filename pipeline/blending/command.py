@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ class _Input(NamedTuple):
     kind: str
     path: Path  # the `.param`, the checkpoint or the folder
     origin: Origin
+    files: Model | None = None  # of a release
 
 
 def run(a: str, b: str, alpha: float, out: Path) -> Blended:
@@ -32,10 +34,14 @@ def run(a: str, b: str, alpha: float, out: Path) -> Blended:
         if left.kind != right.kind:
             mixing.refuse(f"A is of the kind {left.kind!r}, and B of the kind {right.kind!r}")
         _require_free(out, left, right)
+        if left.kind == "release":
+            left, right = _downloaded(left), _downloaded(right)
         out.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".blend-") as staging:
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".blend-") as staging, ThreadPoolExecutor(1) as pool:
             made = Path(staging, out.name)
-            notes, parents = _write(left, right, alpha, made)
+            hashing = pool.submit(lambda: (_parent(left), _parent(right)))
+            notes = _write(left, right, alpha, made)
+            parents = hashing.result()
             weights = _weights(left.kind, made)
             license = _licence(_stated(left), _stated(right))
             blend = Blend(alpha=alpha, parents=parents, license=license, sha256=sha256_of(weights))
@@ -87,29 +93,33 @@ def _require_free(out: Path, *inputs: _Input) -> None:
         raise InputError(f"{taken} exists, and is no earlier blend.", "Move it away, or choose another --out.")
 
 
-def _write(a: _Input, b: _Input, alpha: float, out: Path) -> tuple[list[str], tuple[Parent, Parent]]:
-    notes: list[str] = []
-    if a.kind == "release":
-        from pipeline.blending import tensors
-        from pipeline.sources import origin
+def _write(a: _Input, b: _Input, alpha: float, out: Path) -> list[str]:
+    """Returns notes."""
+    if a.files and b.files:
+        from pipeline.blending import models
 
-        left, right = (origin.cached_files(one.origin, Cache()) for one in (a, b))
         out.mkdir()
-        tensors.models(left, right, alpha, out)
-        return notes, (_parent(a, [*left.files.values()][-1].sha256), _parent(b, [*right.files.values()][-1].sha256))
-    if a.kind == "checkpoint":
-        from pipeline.blending import tensors
+        models.blend(a.files, b.files, alpha, out)
+    elif a.kind == "checkpoint":
+        from pipeline.blending import checkpoints
 
-        notes = tensors.checkpoints(a.path, b.path, alpha, out)
+        return checkpoints.blend(a.path, b.path, alpha, out)
     else:
         from pipeline.blending import ncnn
         from pipeline.formats.ncnn import model
 
         ncnn.blend(model.read(a.path), model.read(b.path), alpha).write(out)
-    return notes, (_parent(a, sha256_of(_weights(a.kind, a.path))), _parent(b, sha256_of(_weights(b.kind, b.path))))
+    return []
 
 
-def _parent(one: _Input, sha256: str) -> Parent:
+def _downloaded(one: _Input) -> _Input:
+    from pipeline.sources import origin
+
+    return one._replace(files=origin.cached_files(one.origin, Cache()))
+
+
+def _parent(one: _Input) -> Parent:
+    sha256 = [*one.files.files.values()][-1].sha256 if one.files else sha256_of(_weights(one.kind, one.path))
     return Parent(name=one.origin.id, repo=one.origin.repo, revision=one.origin.revision, sha256=sha256)
 
 

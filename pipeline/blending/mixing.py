@@ -10,7 +10,11 @@ T = TypeVar("T")
 
 def mix(a: Any, b: Any, alpha: float) -> Any:
     """Of NumPy arrays or tensors. The ends are not computed, since 0 times infinity is not 0."""
-    return a if alpha == 1 else b if alpha == 0 else alpha * a + (1 - alpha) * b
+    if alpha in (0, 1):
+        return heavier(a, b, alpha)
+    mixed = alpha * a
+    mixed += (1 - alpha) * b
+    return mixed
 
 
 def heavier(a: T, b: T, alpha: float) -> T:

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from pipeline.records import Audit, Changes, Evaluation, Gate, Listed, Result, Score, Unscored
 
@@ -43,8 +44,12 @@ def _where(result: Result) -> str:
     if result.publish:
         return result.publish.url + ("" if result.publish.changed else " (unchanged)")
     if not result.changes:
-        return str(result.folder or "")
+        return _short(result.folder)
     return "; ".join(text for _, text in _preview_rows(result.changes)).replace("would; ", "would ", 1)
+
+
+def _short(folder: Path | None) -> str:
+    return str(folder.relative_to(Path.cwd()) if folder and Path.cwd() in folder.parents else folder or "")
 
 
 def overview(results: Sequence[Outcome]) -> str:
@@ -115,7 +120,7 @@ def _release_rows(result: Result) -> Rows:
     if result.evaluate:
         yield from _score_rows(result.evaluate, result.gate, smoke_test=result.smoke_test)
     if result.folder:
-        yield "folder", str(result.folder)
+        yield "folder", _short(result.folder)
     if published := result.publish:
         state = "commit" if published.changed else "already there, in commit"
         visibility = "private" if published.private else "public"
@@ -142,4 +147,4 @@ def _how_to_push(result: Result) -> Iterator[str]:
         yield "To push it, first build it with a larger --dataset, a lower --min-images or --skip evaluate."
     repo = result.changes.repo if result.changes else "NS/NAME"
     yield f"{'Then' if result.smoke_test else 'To push it,'} set HF_TOKEN and run:"
-    yield f"  python -m pipeline push {shlex.quote(str(result.folder))} --repo {repo}"
+    yield f"  python -m pipeline push {shlex.quote(_short(result.folder))} --repo {repo}"

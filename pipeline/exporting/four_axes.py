@@ -42,9 +42,9 @@ def _tiled(x: Tensor, window: tuple[int, int]) -> Tensor:
 
 def _attention(layer: Any) -> Step:
     def forward(x: Tensor, attn_mask: None = None, is_causal: bool = False) -> Any:
-        query, key, value = (_heads(part, 1, layer.num_heads) for part in layer.qkv(x).chunk(3, -1))
+        query, key, value = (_heads(part, len(x), layer.num_heads) for part in layer.qkv(x).chunk(3, -1))
         scores = (layer.q_norm(query) * layer.scale) @ layer.k_norm(key).transpose(3, 4)
-        mixed = (scores.softmax(-1) @ value).transpose(2, 3).reshape(1, -1, layer.attn_dim)
+        mixed = (scores.softmax(-1) @ value).transpose(2, 3).reshape(len(x), -1, layer.attn_dim)
         return layer.proj(layer.norm(mixed))
 
     return forward

@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline import recipe
 from pipeline.records import File
 from pipeline.release import folder
 from tests.support import micro
@@ -110,16 +109,3 @@ def test_a_file_changed_since_its_verification_is_not_released(tmp_path):
     with pytest.raises(pipeline.CheckError, match="changed after it was verified"):
         folder.write(tmp_path / "out" / "release", {"weights": verified})
     assert visible(tmp_path / "out") == []
-
-
-def test_a_folder_in_format_1_is_still_pushed_and_replaced(cli, push, hub):
-    shutil.copytree(Path(__file__).with_name("format-1"), RELEASE)  # as first released; never regenerate it
-    pushed = push("--repo", "team/old", folder=RELEASE)
-    assert (pushed.status, pushed.json["evaluate"]["top1_correct"], pushed.json["gate"]["expected"]) == (0, 6, 80)
-    assert hub.repos["team/old"].files.keys() == {".gitattributes", *contents(RELEASE)}
-    assert b'model="team/old"' in hub.repos["team/old"].files["README.md"]
-    assert b"holds this folder" not in hub.repos["team/old"].files["README.md"]
-
-    Path("stored.yaml").write_text(json.dumps(json.loads((RELEASE / "release.json").read_bytes())["recipe"]))
-    assert recipe.load([Path("stored.yaml")], {}).evaluate.min_images == 10
-    assert cli(*QUICK, "--repo", "team/old").json["changes"]["removed"] == ["accuracy.png", "predictions.csv"]

@@ -32,9 +32,10 @@ class _Session:
                 self.total += count
                 if self.total > most or count < 1:
                     raise OverflowError
-                ones = ncnn.Mat(count)
-                ones.fill(1.0)
-                return ones
+                array = ncnn.Mat(count)
+                if kind:  # a layer may compute with these; the large tagged ones it only keeps
+                    array.fill(1.0)
+                return array
 
         recorder = Recorder()
         for layer in self.net.layers():
