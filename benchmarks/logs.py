@@ -90,9 +90,7 @@ def main():
                 megabytes = write(path, dialect, size)
                 api = seconds(lambda: pipeline.inspect(path))
                 command = seconds(lambda: python("-m", "pipeline", "inspect", path, "--json"))
-                print(
-                    f"{dialect.__name__:9} {megabytes:4.0f} MB: API {megabytes / api:4.0f} MB/s, command {command:.2f} s"
-                )
+                print(f"{dialect.__name__:9} {megabytes:4.0f} MB: API {megabytes / api:3.0f} MB/s, CLI {command:.2f} s")
         python("-c", SAVE, Path(work, "c.pth"))
         print(f"a 1 GB checkpoint adds {python('-c', PEAK, Path(work, 'c.pth')).strip()} MB")
 

@@ -32,7 +32,7 @@ SLACK = 300e6  # bytes that a conversion may need beyond three times the weights
 
 
 def skeleton(tag):
-    return timm_model.build(loading.blueprint(Model(folder=Path(), files={}, timm_name=tag)))
+    return timm_model.build(loading.blueprint(Model.of_tag(tag)))
 
 
 def size(model):
@@ -56,7 +56,7 @@ def choose(format):
 
 
 def write_weights(tag, path):
-    model = timm_model.build(loading.blueprint(Model(folder=Path(), files={}, timm_name=tag)), "cpu")
+    model = timm_model.build(loading.blueprint(Model.of_tag(tag)), "cpu")
     timm_folder.write_weights(path, micro.randomise(model).state_dict())
 
 

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
 from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.progress import log
-from pipeline.records import LABEL_SETS, Audit, Blended, CacheSize, Evaluation, ExportFormat, Listed, Result
+from pipeline.records import LABEL_SETS, ExportFormat
+from pipeline.results import Audit, Blended, CacheSize, Evaluation, Listed, Result
 from pipeline.training.records import Collected, Fit, Inspection
 
 if TYPE_CHECKING:

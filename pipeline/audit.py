@@ -8,7 +8,8 @@ from pipeline import housekeeping, preflight, runner
 from pipeline.errors import CheckError, InputError, reporting_file_errors
 from pipeline.hub import download
 from pipeline.recipe import Recipe
-from pipeline.records import Audit, AuditCheck, Changed, Evaluated, Labels, Model, Record, Sample
+from pipeline.records import Evaluated, Labels, Model, Record, Sample
+from pipeline.results import Audit, AuditCheck, Changed
 from pipeline.sources import origin, own
 from pipeline.workdir import Cache
 

@@ -16,7 +16,7 @@ from pipeline.hub import credentials, download
 from pipeline.progress import log
 from pipeline.publishing import access
 from pipeline.recipe import Recipe
-from pipeline.records import Result
+from pipeline.results import Result
 from pipeline.sources import listing, own
 from pipeline.workdir import Cache
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import ClassVar
 
-from pipeline.records import Audit, Evaluation, Failure, Result, Verified
+from pipeline.records import Verified
+from pipeline.results import Audit, Evaluation, Failure, Result
 
 
 class HubshipError(Exception):

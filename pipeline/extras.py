@@ -4,14 +4,15 @@ from importlib.util import find_spec
 
 from pipeline.errors import InputError
 
-_EXTRAS = {"h5py": "keras", "ncnn": "ncnn", "pnnx": "ncnn", "onnx": "onnx", "onnxruntime": "onnx", "ray": "ray"}
+_EXTRAS = {"foolbox": "samples", "h5py": "keras", "onnxruntime": "onnx", "pnnx": "ncnn"}  # others have their own name
+
+
+def command(library: str) -> str:
+    return f'`pip install ".[{_EXTRAS.get(library, library)}]"` in hubship\'s checkout'
 
 
 def require(purpose: str, *libraries: str) -> None:
     """Imports none of them."""
     for library in libraries:
         if not find_spec(library):
-            raise InputError(
-                f"{purpose} needs {library}, which is not installed.",
-                f'Run `pip install ".[{_EXTRAS[library]}]"` in hubship\'s checkout.',
-            )
+            raise InputError(f"{purpose} needs {library}, which is not installed.", f"Run {command(library)}.")

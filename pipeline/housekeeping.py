@@ -13,7 +13,7 @@ from uuid import uuid4
 from filelock import FileLock, Timeout
 
 from pipeline.errors import InputError
-from pipeline.records import CacheSize
+from pipeline.results import CacheSize
 
 # The root may be a folder with other people's files, so only names of these shapes are ever removed.
 _ENTRY = re.compile(r"[0-9a-f]{32}")

@@ -22,7 +22,8 @@ def remembering_interrupts() -> Iterator[None]:
         _interrupted.set()
         raise KeyboardInterrupt
 
-    if threading.current_thread() is not threading.main_thread():  # where no signal arrives
+    in_main = threading.current_thread() is threading.main_thread()
+    if not in_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a background job
         yield
         return
     before = signal.signal(signal.SIGINT, interrupt)

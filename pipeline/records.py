@@ -104,6 +104,11 @@ class Model(Record):
     timm_name: str | None = None
     resolution: Resolution = "train"  # which of timm's two to use
 
+    @classmethod
+    def of_tag(cls, name: str, resolution: Resolution = "train") -> Self:
+        """Without its weights."""
+        return cls(folder=Path(), files={}, timm_name=name, resolution=resolution)
+
 
 class Training(Record):
     """Which of a run's weights are released."""
@@ -144,17 +149,6 @@ class Blend(Record):
     parents: tuple[Parent, Parent]
     license: License
     sha256: str  # of the weights that it describes
-
-
-class Blended(Record):
-    """What `blend` wrote."""
-
-    ok: bool
-    out: Path
-    alpha: float
-    parents: tuple[Parent, Parent]
-    files: list[Path]
-    notes: list[str]
 
 
 class Origin(Record):
@@ -220,12 +214,6 @@ class Source(Origin, Choice):
     def keeps_its_class(self) -> bool:
         """A Transformers model that stays one. `blueprint.model_args` is then its config."""
         return self.format == "transformers" and not self.family
-
-
-class Listed(Record):
-    name: str
-    format: Format
-    reason: str
 
 
 class Dataset(Record):
@@ -343,20 +331,6 @@ class Exported(Record):
     files: dict[str, File]  # by their place in the release
 
 
-class AuditCheck(Check):
-    effect: Literal["none", "harmless", "changes answers"]
-
-
-class Changed(Record):
-    """How a model's answers differ from its source's, each through its own preprocessing."""
-
-    dataset: str
-    images: int
-    changed: int  # top-1 answers
-    model_top1_correct: int
-    source_top1_correct: int
-
-
 class Rechecks(Record):
     """How answers in half precision were made fp32's."""
 
@@ -448,71 +422,3 @@ class Changes(Record):
 class Delivery(Record):
     changes: Changes
     published: Published | None
-
-
-class CacheSize(Record):
-    ok: bool
-    path: Path
-    bytes: int
-    freed: int
-
-
-class Failure(Record):
-    status: int
-    cause: str
-    remedy: str
-
-
-class Evaluation(Score):
-    """What `evaluate` found."""
-
-    ok: bool
-    model: str
-    revision: str | None
-    gate: Gate | None
-    error: Failure | None = None
-
-
-class Unscored(Record):
-    """What the command prints where `evaluate` found no score."""
-
-    ok: bool = False
-    model: str
-    error: Failure
-
-
-class Audit(Record):
-    """What `verify` found."""
-
-    ok: bool
-    model: str
-    revision: str | None = None
-    source: str
-    source_revision: str | None = None
-    checks: tuple[AuditCheck, ...] = ()
-    max_logit_diff: float | None = None
-    answers: Changed | None = None
-    error: Failure | None = None
-
-
-class Result(Record):
-    """What a run did. A field is None where its stage did not run."""
-
-    ok: bool
-    source: str
-    revision: str | None = None
-    format: str | None = None
-    format_reason: str | None = None
-    training: Training | None = None
-    blend: Blend | None = None
-    notes: tuple[str, ...] = ()
-    folder: Path | None = None
-    verify: Verified | None = None
-    export: tuple[ExportCheck, ...] | None = None
-    evaluate: Score | None = None
-    smoke_test: bool = False
-    gate: Gate | None = None
-    publish: Published | None = None
-    changes: Changes | None = None
-    skipped: dict[str, str] = {}  # stage to reason
-    error: Failure | None = None

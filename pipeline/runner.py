@@ -17,19 +17,8 @@ from pipeline.progress import log, stop_if_interrupted
 from pipeline.publishing import publisher, rules
 from pipeline.publishing.access import Account
 from pipeline.recipe import Recipe
-from pipeline.records import (
-    Built,
-    Configured,
-    Delivery,
-    Evaluated,
-    Evaluation,
-    Exported,
-    Fetched,
-    Model,
-    Record,
-    Result,
-    Verified,
-)
+from pipeline.records import Built, Configured, Delivery, Evaluated, Exported, Fetched, Model, Record, Verified
+from pipeline.results import Evaluation, Result
 from pipeline.sources import origin
 from pipeline.workdir import Cache
 

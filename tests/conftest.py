@@ -2,6 +2,7 @@ import csv
 import json
 import os
 import shutil
+import signal
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from hypothesis import settings
 
 from tests.support import loopback, outside  # noqa: F401 (outside notes the real environment on import)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # which a job in the background starts without
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
 settings.load_profile("seeded")
 

@@ -13,7 +13,7 @@ from safetensors.torch import load_file
 import pipeline
 from pipeline.release.card_text import escape, split
 from tests.support import micro, outside
-from tests.support.ncnn_files import UPSCALER, upscaler
+from tests.support.ncnn_files import UPSCALER, classifier, upscaler
 
 
 @pytest.fixture
@@ -183,6 +183,10 @@ def test_a_blend_of_releases_is_released_under_their_common_licence(micro_releas
         with pytest.raises(pipeline.InputError, match=message):
             pipeline.blend(micro_release, "other", alpha=0.75, out="soup")
 
+    Path("other/config.json").write_text(json.dumps(config | {"id2label": swapped}))
+    with pytest.raises(pipeline.InputError, match="class 1 is 'goldfish"):  # also where only the weights are named
+        pipeline.blend(micro_release / "model.safetensors", "other/model.safetensors", alpha=0.5, out="mix.pth")
+
 
 def test_a_blend_of_two_tags_keeps_their_labels_and_terms_and_no_licence_that_they_do_not_share(hub):
     other = micro.MORE[0]
@@ -197,3 +201,21 @@ def test_a_blend_of_two_tags_keeps_their_labels_and_terms_and_no_licence_that_th
         [f"timm/{micro.NAME}", f"timm/{other}"],
         ["ILSVRC/imagenet-1k"],
     )
+
+
+def test_ncnn_releases_keep_their_labels_and_blend_only_in_one_order(hub, tmp_path):
+    for name, order in (("a", "x\ny\nz"), ("b", "x\nz\ny")):
+        Path("names.txt").write_text(order)
+        pipeline.run(classifier(tmp_path / f"{name}.param"), labels="names.txt")
+    again = pipeline.run("releases/a", out="again").folder
+    assert (again / "labels.txt").read_text() == "x\ny\nz\n"
+    with pytest.raises(pipeline.InputError, match="the class 1 is 'y' in A, and 'z' in B"):
+        pipeline.blend("releases/a", "releases/b", alpha=0.5, out="mix.param")
+
+
+def test_parents_of_one_name_are_told_apart(hub):
+    for run in ("first", "second"):
+        Path(run).mkdir()
+        torch.save(_ONE, f"{run}/last.pth")
+    done = pipeline.blend("first/last.pth", "second/last.pth", alpha=0.5, out="mix.pth")
+    assert [parent.name for parent in done.parents] == ["first/last.pth", "second/last.pth"]

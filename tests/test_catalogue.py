@@ -113,7 +113,7 @@ def test_ray_with_a_killed_worker_gives_the_serial_releases(
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # as `--ray local` does before its import
     ray = pytest.importorskip("ray")
     dataset = shutil.copytree(photo_folder, tmp_path / "photos")
-    args = ("swin_micro.*1k", "--dataset", dataset, "--config", claims_ten, "--device", "cpu")
+    args = ("swin_micro.*1k", "--dataset", dataset, "--config", claims_ten, "--device", "cpu", "--export", "onnx")
     serial = cli(*args, "--out", "serial")
     published = {name: hub.repos.pop(f"{USER}/{name}").files for name in GOOD}
 

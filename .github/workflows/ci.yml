@@ -4,6 +4,8 @@ on:
   push:
     branches: [main]
   pull_request:
+  schedule:
+    - cron: "17 5 * * 1"
 
 permissions:
   contents: read
@@ -20,7 +22,13 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        constraints: [constraints.txt, constraints-oldest.txt]
+        # Each week also with no pin, since that is what `pip install` gives a user.
+        constraints:
+          - constraints.txt
+          - constraints-oldest.txt
+          - /dev/null
+        exclude:
+          - constraints: ${{ github.event_name != 'schedule' && '/dev/null' || '' }}
     env:
       CONSTRAINTS: ${{ matrix.constraints }}
     steps:

@@ -48,14 +48,16 @@ def _about(saved: Checkpoint, path: Path) -> dict[str, dict[str, Any]]:
 
 def _require_same_network(*about: dict[str, dict[str, Any]]) -> None:
     """In whatever both record."""
+    from pipeline.models import labels
     from pipeline.sources import loading, recorded
 
     sides = []
     for one in about:
         with loading.explained("The settings recorded with a checkpoint cannot be used", "Correct the run's config."):
             record = recorded.read(one["args"], one["meta"])
+            carried = labels.carried({key: one["args"].get(key) for key in ("id2label", "label_names")})
         stated: dict[str, Any] = {key: list(record.preprocessing.get(key) or ()) for key in ("mean", "std")}
-        stated |= {f"class {n}": name for n, name in enumerate(recorded.classes(one["meta"]))}
+        stated |= {f"class {n}": name for n, name in enumerate(recorded.classes(one["meta"]) or carried)}
         stated["architecture"] = (record.architecture or "").partition(".")[0]
         sides.append({key: value for key, value in stated.items() if value})
     a, b = ({key: value for key, value in side.items() if all(key in other for other in sides)} for side in sides)

@@ -11,7 +11,8 @@ from pipeline import housekeeping
 from pipeline.blending import mixing
 from pipeline.errors import InputError
 from pipeline.formats import suffixes
-from pipeline.records import CARD, MANIFEST, WEIGHTS, Blend, Blended, License, Model, Origin, Parent, sha256_of
+from pipeline.records import CARD, LABELS, WEIGHTS, Blend, License, Model, Origin, Parent, sha256_of
+from pipeline.results import Blended
 from pipeline.sources import lineage
 from pipeline.training import run_folder
 from pipeline.workdir import Cache
@@ -34,6 +35,8 @@ def run(a: str, b: str, alpha: float, out: Path) -> Blended:
         if left.kind != right.kind:
             mixing.refuse(f"A is of the kind {left.kind!r}, and B of the kind {right.kind!r}")
         _require_free(out, left, right)
+        if left.origin.id == right.origin.id:  # such as two runs' last.pth
+            left, right = _with_its_folder(left), _with_its_folder(right)
         if left.kind == "release":
             left, right = _downloaded(left), _downloaded(right)
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -57,7 +60,7 @@ def run(a: str, b: str, alpha: float, out: Path) -> Blended:
 def _identify(typed: str) -> _Input:
     path = Path(typed).expanduser()
     if param := suffixes.param_of(path):
-        released = all((param.parent / name).is_file() for name in (MANIFEST, CARD))
+        released = suffixes.released_with(param, CARD)
         local = Model(folder=param.parent, files={}) if released else None
         return _Input(
             "ncnn model", param, Origin(id=param.resolve().parent.name if released else param.name, local=local)
@@ -69,6 +72,11 @@ def _identify(typed: str) -> _Input:
     from pipeline.sources import origin
 
     return _Input("release", path, origin.pin(origin.identify(typed, Cache()), None))
+
+
+def _with_its_folder(one: _Input) -> _Input:
+    name = "/".join(one.path.resolve().parts[-2:]) if one.path.exists() else one.origin.id
+    return one._replace(origin=one.origin.model_copy(update={"id": name}))
 
 
 def _weights(kind: str, path: Path) -> Path:
@@ -108,7 +116,12 @@ def _write(a: _Input, b: _Input, alpha: float, out: Path) -> list[str]:
         from pipeline.blending import ncnn
         from pipeline.formats.ncnn import model
 
+        names = [suffixes.released_with(one.path, LABELS) for one in (a, b)]
+        if all(names):
+            ours, theirs = (dict(enumerate(path.read_text("utf-8").splitlines())) for path in filter(None, names))
+            mixing.require_equal(ours, theirs, "the class {}")
         ncnn.blend(model.read(a.path), model.read(b.path), alpha).write(out)
+        return [f"A .param names no classes. To release it, give --labels {path}." for path in filter(None, names)][:1]
     return []
 
 

@@ -6,7 +6,8 @@ from pipeline.checks import consumer, features, labels, pixels, weights
 from pipeline.checks.subject import Finding, Subject, Verdict
 from pipeline.models import devices
 from pipeline.progress import log
-from pipeline.records import AuditCheck, Check, Verified
+from pipeline.records import Check, Verified
+from pipeline.results import AuditCheck
 
 CHECKS = {
     "weights": weights.check,

@@ -111,7 +111,7 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
     MODEL is a Hub repo, a folder in Transformers' or timm's format, or a timm name.
     """
     from pipeline import api
-    from pipeline.records import Unscored
+    from pipeline.results import Unscored
 
     def outcome() -> Iterator[Any]:
         try:

@@ -9,8 +9,8 @@ from uuid import uuid4
 
 from pipeline.cli import summary
 from pipeline.cli.summary import Outcome
-from pipeline.records import Result
 from pipeline.release.card_text import escape
+from pipeline.results import Result
 
 
 def is_active() -> bool:

@@ -5,7 +5,7 @@ from itertools import islice
 
 from pipeline.cli.summary import Rows, table
 from pipeline.formats.records import KerasReport, NcnnReport
-from pipeline.records import Blended
+from pipeline.results import Blended
 from pipeline.training.records import CheckpointReport, Collected, Fit, Inspection, Log
 
 _SHOWN = 14  # metrics or checkpoints; a segmentation log has one for each class

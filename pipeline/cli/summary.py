@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pipeline.records import Audit, Changes, Evaluation, Gate, Listed, Result, Score, Unscored
+from pipeline.records import Changes, Gate, Score
+from pipeline.results import Audit, Evaluation, Listed, Result, Unscored
 
 Outcome = Result | Evaluation | Unscored | Audit
 Rows = Iterator[tuple[str, str]]

@@ -16,7 +16,7 @@ from pipeline.cluster.shipping import Proven
 from pipeline.errors import HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.hub import credentials
 from pipeline.progress import log
-from pipeline.records import Result
+from pipeline.results import Result
 from pipeline.runner import Known
 
 RETRIES = 3  # of a model whose worker died

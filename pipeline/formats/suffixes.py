@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.records import CONFIG, NCNN_PARAM
+from pipeline.records import CONFIG, MANIFEST, NCNN_PARAM
 
 KERAS = (".weights.h5", ".h5", ".hdf5", ".keras")
 
@@ -17,6 +17,12 @@ def is_param(name: str) -> bool:
 
 def bin_of(param: Path) -> Path:
     return param.with_suffix(".BIN" if param.suffix == ".PARAM" else ".bin")
+
+
+def released_with(param: Path, name: str) -> Path | None:
+    """That file of the release which `param` belongs to."""
+    in_release = param.name == NCNN_PARAM and param.with_name(MANIFEST).is_file()
+    return param.with_name(name) if in_release and param.with_name(name).is_file() else None
 
 
 def param_of(path: Path) -> Path | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from pipeline import resources
+from pipeline import extras, resources
 from pipeline.errors import HubshipError, InputError, UnknownRepoError
 from pipeline.hub import download
 from pipeline.photos import dataset_card, layout, local
@@ -63,7 +63,8 @@ def _first_reachable(presets: dict[str, Preset], cache: Cache) -> Dataset:
             log.info("dataset: not %s. %s", preset["name"], error.cause)
     raise InputError(
         "None of the default datasets is available.",
-        f"Give --dataset FOLDER, set HF_TOKEN, use --skip evaluate, or for a smoke test {local.INSTALL_SAMPLES}.",
+        "Give --dataset FOLDER, set HF_TOKEN, or use --skip evaluate. "
+        f"For a smoke test, run {extras.command('foolbox')}.",
     )
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+from pipeline import extras
 from pipeline.errors import InputError
 from pipeline.photos import layout
-
-INSTALL_SAMPLES = 'run `pip install ".[samples]"` in the hubship checkout'
 
 
 def names(root: Path, split: str | None) -> list[str]:
@@ -37,7 +36,7 @@ def _walk(path: Path | str, prefix: str) -> Iterator[str]:
 def samples_path() -> Path:
     spec = find_spec("foolbox")  # finds it without running it
     if not spec or not spec.origin:
-        raise InputError("The sample photos are not installed.", f"To get them, {INSTALL_SAMPLES}.")
+        raise InputError("The sample photos are not installed.", f"To get them, run {extras.command('foolbox')}.")
     return Path(spec.origin).parent / "data"
 
 

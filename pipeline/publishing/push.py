@@ -7,8 +7,8 @@ from pipeline.errors import reporting_file_errors
 from pipeline.hub import client, destination
 from pipeline.publishing import access, publisher, rules
 from pipeline.recipe import Publish
-from pipeline.records import Result
 from pipeline.release import stored
+from pipeline.results import Result
 from pipeline.workdir import Cache
 
 

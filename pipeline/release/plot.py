@@ -1,11 +1,8 @@
 """The card's picture of a score: top-1, top-5 and the weakest classes, each with its interval."""
 
-import warnings
 from pathlib import Path
 
-from matplotlib import style
-from matplotlib.figure import Figure
-
+from pipeline import plotting
 from pipeline.records import File, Score
 
 _OVERALL, _WEAK = "#3b6ea5", "#c9662f"
@@ -18,10 +15,7 @@ def draw(path: Path, score: Score, smoke_test: bool) -> File:
         rows.append((f"{name}, top-1", 100 * weak.top1_correct / weak.images, weak.top1_interval, _WEAK))
     names, values, intervals, colours = zip(*rows, strict=True)
 
-    # The default style, whatever a user's matplotlibrc says, and names as text, whatever they hold.
-    with style.context(["default", {"text.parse_math": False, "font.size": 9}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(6.4, 0.85 + 0.26 * len(rows)), layout="constrained")
+    with plotting.figure(path, 6.4, 0.85 + 0.26 * len(rows)) as figure:
         axes = figure.subplots()
         axes.barh(range(len(rows)), values, 0.62, color=colours, tick_label=names)
         for row, (value, (low, high)) in enumerate(zip(values, intervals, strict=True)):
@@ -29,10 +23,8 @@ def draw(path: Path, score: Score, smoke_test: bool) -> File:
             axes.text(102, row, f"{value:.1f}%", verticalalignment="center")
         axes.set(xlim=(0, 100), xlabel="Accuracy in percent, with its 95% interval")
         axes.invert_yaxis()
-        axes.spines[["top", "right"]].set_visible(False)
         title = f"{score.images:,} photos of {_short(score.dataset, 50)}"
         figure.suptitle(f"Smoke test: {title}" if smoke_test else title, fontsize=10)
-        figure.savefig(path, dpi=120, metadata={"Software": None})
     return File.at(path)
 
 

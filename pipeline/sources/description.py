@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 
 from pipeline import families
 from pipeline.errors import InputError
@@ -20,7 +19,7 @@ _NOT_KEPT = re.compile(r"_.*|auto_map|custom_pipelines|attn_implementation|torch
 
 def of_tag(name: str, settings: Configure) -> Choice:
     """From timm's registry alone."""
-    model = Model(folder=Path(), files={}, timm_name=name, resolution=settings.resolution)
+    model = Model.of_tag(name, settings.resolution)
     return _choose(name, loading.blueprint(model), loading.labels_of(model), settings.format)
 
 

@@ -67,7 +67,7 @@ def _from_checkpoint(work: Path, pick: Pick, run_settings: dict[str, Any], given
     with loading.explained(f"The settings recorded with {saved.name} cannot be used", "Correct the run's config."):
         record = recorded.read(run_settings | saved.settings, meta)
         tag = _architecture(given.arch, record.architecture, saved, tensors)
-        base = loading.blueprint(Model(folder=Path(), files={}, timm_name=tag, resolution=given.resolution))
+        base = loading.blueprint(Model.of_tag(tag, given.resolution))
         same = not given.arch or tag.partition(".")[0] == str(record.architecture).partition(".")[0]
         stated = record.preprocessing | given.preprocessing()
         try:
@@ -126,7 +126,7 @@ def _fitting(tensors: Tensors) -> Iterator[str]:
         # The first layer's name rules out most, without building them.
         if cfg and f"{adapting.layers(cfg.to_dict(), 'first_conv')[0]}.weight" in endings:
             with suppress(Exception):  # whatever goes wrong, it does not fit
-                base = loading.blueprint(Model(folder=Path(), files={}, timm_name=name))
+                base = loading.blueprint(Model.of_tag(name))
                 names = fitting.renamed(tensors, skeleton := timm_model.build(base)).keys()
                 if len(names - skeleton.state_dict().keys()) <= 4:  # its tag may lack the heads
                     fitting.strictly(tensors, timm_model.build(_sized(base, {}, tensors)))

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pipeline import recipe
 from pipeline.errors import InputError
-from pipeline.records import Listed, Record
+from pipeline.records import Record
+from pipeline.results import Listed
 from pipeline.workdir import Cache, versions
 
 

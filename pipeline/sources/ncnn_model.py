@@ -10,14 +10,14 @@ from pipeline.formats.ncnn import model as ncnn
 from pipeline.formats.ncnn import report, trial
 from pipeline.formats.records import NcnnSource
 from pipeline.recipe import Configure
-from pipeline.records import CARD, MANIFEST, NCNN_BIN, NCNN_PARAM, File, Given, Model, Origin
+from pipeline.records import CARD, LABELS, NCNN_BIN, NCNN_PARAM, File, Given, Model, Origin
 from pipeline.sources import label_file
 
 
 def copy(work: Path, origin: Origin, param: Path) -> Origin:
     ncnn.read(param).write(work / NCNN_PARAM)
-    if (param.parent / MANIFEST).is_file() and (param.parent / CARD).is_file():  # a release's, with its licence
-        shutil.copyfile(param.parent / CARD, work / CARD)
+    for path in filter(None, (suffixes.released_with(param, name) for name in (CARD, LABELS))):
+        shutil.copyfile(path, work / path.name)
     local = Model(folder=work, files={name: File.at(work / name) for name in (NCNN_PARAM, NCNN_BIN)})
     return origin.model_copy(update={"local": local, "given": (Given.at(param), Given.at(suffixes.bin_of(param)))})
 
@@ -40,6 +40,8 @@ def describe(origin: Origin, files: Model, settings: Configure, labels: str | Se
         if values and len(values) not in (1, found.in_channels):
             raise InputError(f"configure.{name} has {len(values)} values, and not one per channel.", "Correct it.")
     names: Sequence[str] = ()
+    if not labels and (files.folder / LABELS).is_file():
+        names = (files.folder / LABELS).read_text(encoding="utf-8").splitlines()
     if labels and labels != label_file.NONE:
         from pipeline.models import labels as known
 

@@ -10,7 +10,7 @@ from pipeline.errors import InputError
 from pipeline.formats import suffixes
 from pipeline.hub import download
 from pipeline.recipe import Recipe
-from pipeline.records import WEIGHTS, File, Origin
+from pipeline.records import MANIFEST, WEIGHTS, File, Origin
 from pipeline.sources import label_file, lineage, origin
 from pipeline.training import run_folder
 from pipeline.training.run_folder import Run
@@ -105,7 +105,8 @@ def prepare(pinned: Origin, recipe: Recipe, cache: Cache) -> Origin:
         run = Run.around(path) if pinned.kind == "pytorch" and pinned.checkpoint == str(path) else None
         weights = suffixes.bin_of(path) if pinned.kind == "ncnn" else path
         named = pinned.model_copy(update={"checkpoint": None, "blend": lineage.of(weights)})
-        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in (path, weights) if file.exists()]
+        read = filter(None, (path, weights, suffixes.released_with(path, MANIFEST)))
+        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in read if file.exists()]
         key = [named, path, stamps, run and run.stamp(), recipe.fetch, shaping]
         ready = cache.step("checkpoint", key, Origin, lambda work: _import(work, named, path, run, recipe))
 

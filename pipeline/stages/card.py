@@ -25,7 +25,7 @@ from pipeline.records import (
     Source,
     Verified,
 )
-from pipeline.release import folder, manifest, model_card
+from pipeline.release import folder, manifest, model_card, plot
 from pipeline.workdir import Cache
 
 
@@ -84,6 +84,4 @@ def run(
 
 
 def _plot(score: Score, smoke_test: bool, work: Path) -> File:
-    from pipeline.release import plot  # matplotlib is slow to import
-
     return plot.draw(work / PLOT, score, smoke_test)

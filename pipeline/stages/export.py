@@ -2,7 +2,7 @@
 
 import shutil
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
@@ -32,7 +32,7 @@ def run(work: Path, source: Source, fetch: Fetched, convert: Model, sample: Samp
     output = "logits" if source.labels.outputs else "pooler_output"
     storages = {name: exports.ncnn_storage if name == "ncnn" else "fp32" for name in exports.formats}
 
-    with devices.full_precision(), ExitStack() as stack:
+    with devices.full_precision():
         found = {
             name: _write(name, forms.of(source, fetch.model, convert, name), model, synthetic, output, work / name)
             for name in exports.formats
@@ -44,8 +44,8 @@ def run(work: Path, source: Source, fetch: Fetched, convert: Model, sample: Samp
         elif sample or "fp16" in storages.values():
             if storages.get("ncnn") == "fp16":
                 ncnn.halve(work / "ncnn")
-            runtimes = {name: stack.enter_context(EXPORTERS[name].opened(work / name)) for name in exports.formats}
-            found = proof.compare(model, runtimes, _photos(sample, exports.images, transform) if sample else synthetic)
+            images = _photos(sample, exports.images, transform) if sample else synthetic
+            found = _compare(model, exports.formats, work, images)
         checks = [
             ExportCheck(
                 format=name,
@@ -91,6 +91,17 @@ def _write(
             f"Nothing was published. Leave --export {name} out; docs/exports.md lists the families that export.",
         )
     return found
+
+
+def _compare(
+    model: Any, formats: list[ExportFormat], work: Path, images: Iterable[torch.Tensor]
+) -> dict[ExportFormat, proof.Agreement]:
+    try:
+        with ExitStack() as stack:
+            runtimes = {name: stack.enter_context(EXPORTERS[name].opened(work / name)) for name in formats}
+            return proof.compare(model, runtimes, images)
+    except ExportError as error:
+        raise CheckError(f"An export stopped working: {error}.", "Nothing was published. Free some memory.") from error
 
 
 def _photos(sample: Sample, most: int, transform: loading.Transform) -> Iterator[torch.Tensor]:

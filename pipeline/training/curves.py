@@ -3,13 +3,12 @@
 import csv
 import math
 import statistics
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline import files
+from pipeline import files, plotting
 from pipeline.errors import InputError
 from pipeline.records import as_text
 from pipeline.training import history
@@ -128,16 +127,11 @@ def _table(path: Path, lines: list[Line], fits: list[Fit]) -> None:
 
 
 def _plot(path: Path, lines: list[Line], fits: list[Fit], unit: str, view: View) -> None:
-    from matplotlib import style, ticker
-    from matplotlib.figure import Figure
+    from matplotlib import ticker
 
     metrics, runs = (list(dict.fromkeys(getattr(line, field) for line in lines)) for field in ("metric", "run"))
     height = max(2.6, 0.36 * sum(line.metric == metrics[0] for line in lines) + 0.2 * len(fits))  # for the legend
-    # The default style, whatever a user's matplotlibrc says; names as text; and the same bytes each time.
-    settings = {"text.parse_math": False, "font.size": 9, "svg.hashsalt": "", "svg.fonttype": "none"}
-    with style.context(["default", settings]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")
-        figure = Figure(figsize=(8, 0.6 + height * len(metrics)), layout="constrained")
+    with plotting.figure(path, 8, 0.6 + height * len(metrics)) as figure:
         panels = figure.subplots(len(metrics), sharex=True, squeeze=False)[:, 0]
         for metric, axes in zip(metrics, panels, strict=True):
             own = [line for line in lines if line.metric == metric]
@@ -158,11 +152,9 @@ def _plot(path: Path, lines: list[Line], fits: list[Fit], unit: str, view: View)
                 axes.yaxis.set_minor_locator(ticker.LogLocator(subs=(2, 3, 5)))
                 axes.yaxis.set_minor_formatter("{x:g}")
             axes.grid(alpha=0.3)
-            axes.spines[["top", "right"]].set_visible(False)
         panels[0].set(xlim=view.xlim, ylim=view.ylim)
         panels[-1].set_xlabel("iteration" if unit == "iter" else "epoch")
         panels[-1].xaxis.set_major_locator(ticker.MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-        figure.savefig(path, dpi=120, metadata={"Date": None} if path.suffix.lower() == ".svg" else {"Software": None})
 
 
 def _draw(axes: Any, line: Line, panel: list[Line], colour: str, named: bool) -> tuple[Any, str] | None:

@@ -1,7 +1,5 @@
 """Small models of every family, saved by timm's own writer."""
 
-from pathlib import Path
-
 from timm.models._hub import save_for_hf
 
 from pipeline import recipe
@@ -50,6 +48,6 @@ def saved(folder, architecture, arguments, **config):
 def described(tag, format="auto", resolution="train"):
     """A tag as a source, without the Hub."""
     origin = registry.lookup(tag)
-    model = Model(folder=Path(), files={}, timm_name=origin.id)
+    model = Model.of_tag(origin.id)
     settings = recipe.load([], {"configure.format": format, "configure.resolution": resolution})
     return description.describe(origin, model, settings.configure, None)

@@ -28,7 +28,8 @@ def nodes(model: dict[str, Any], prefix: str = "", fed_by: tuple[str, ...] = (),
         else:
             inputs = fed_by if kind == "InputLayer" else previous
         yield Node(name, kind, own, inputs, slot)
-        if isinstance(settings, list) or "layers" in own:
+        inner = own.get("layers") if own else settings
+        if isinstance(inner, list) and all(isinstance(item, dict) and "class_name" in item for item in inner):
             yield from nodes(layer, f"{name}/", inputs, slot)
         previous = (name,)
 

@@ -157,7 +157,7 @@ def _by_slots(found: dict[str, Any], graph: list[Node]) -> list[Layer]:
         numbered = (re.fullmatch(r"(.*?)(?:_([0-9]+))?", part, re.DOTALL) for part in path)
         slot = tuple((part[1].replace("_", ""), int(part[2] or 0)) for part in numbered if part)
         node, kind = nodes.get(slot), slot[-1][0]
-        tensors = [found[f"{place}/{n}"] for n in range(len(group))]
+        tensors = [found[f"{place}/{n}"] for n in sorted(group, key=lambda n: (len(n), n))]
         roles = next((list(roles) for pattern, roles in _ROLES.items() if re.fullmatch(pattern, kind)), [])
         if kind == "batchnormalization":
             absent = [role for role, key in (("gamma", "scale"), ("beta", "center")) if node and not node.settings[key]]
