@@ -106,6 +106,16 @@ def test_another_network_with_the_same_tensors_is_told_apart(settings, layout, m
     assert re.search(message, report.misfit) if message else report.architecture == "darknet53"
 
 
+def test_a_graph_with_a_cycle_is_refused(narrow, tmp_path):
+    path = saved(narrow(before=layers.Rescaling(1 / 255, name="loop")), tmp_path, "Keras 2 model")
+    with h5py.File(path, "a") as file:
+        model = json.loads(file.attrs["model_config"])
+        model["config"]["layers"][1]["inbound_nodes"] = [[["loop", 0, 0, {}]]]
+        file.attrs["model_config"] = json.dumps(model)
+    with pytest.raises(pipeline.InputError, match="loop"):
+        pipeline.inspect(path)
+
+
 def test_collect_writes_a_state_dict_that_timm_loads(yolo, tmp_path):
     done = pipeline.collect(saved(yolo[0], tmp_path, ".weights.h5"), tmp_path / "out")
     model = eval(re.search(r"timm\.create_model\(.*\)", done.notes[0])[0])

@@ -174,7 +174,7 @@ def _wired(found: list[Found], graph: list[Node]) -> tuple[list[Found], tuple[in
         if ends:
             require(first.inputs == (ends[-1],), first, f"does not take the output of {ends[-1]}")
         while not ends and first.inputs:
-            first = nodes[first.inputs[0]]
+            first = nodes.pop(first.inputs[0])  # so that a graph with a cycle is an error, and no endless walk
             require(first.type == "InputLayer" or _scales_bytes(first), first, "changes the input")
             size = _size(first) or size
         require(norm.inputs == (convolution.name,), norm, f"does not take the output of {convolution.name}")
