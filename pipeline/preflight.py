@@ -1,9 +1,7 @@
 """Everything that can fail before the long work, the quickest first."""
 
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from pipeline import extras
 from pipeline.errors import CheckError, InputError
@@ -162,15 +160,22 @@ def _format(tag: Origin, recipe: Recipe) -> Choice:
 
 
 def _described(pinned: Origin, recipe: Recipe, labels: str | list[str] | None, cache: Cache) -> Source | NcnnSource:
-    def describe(work: Path) -> Any:
+    def as_ncnn(work: Path) -> NcnnSource:
         log.info("reading the source ...")
-        library = import_module(f"pipeline.sources.{'ncnn_model' if pinned.kind == 'ncnn' else 'description'}")
-        return library.describe(pinned, origin.settings(pinned), recipe.configure, labels)
+        from pipeline.sources import ncnn_model
+
+        return ncnn_model.describe(pinned, origin.settings(pinned), recipe.configure, labels)
+
+    def as_pytorch(work: Path) -> Source:
+        log.info("reading the source ...")
+        from pipeline.sources import description
+
+        return description.describe(pinned, origin.settings(pinned), recipe.configure, labels)
 
     key = [pinned, recipe.configure, labels]
     if pinned.kind == "ncnn":
-        return cache.step("describe", key, NcnnSource, describe)
-    return cache.step("describe", key, Source, describe)
+        return cache.step("describe", key, NcnnSource, as_ncnn)
+    return cache.step("describe", key, Source, as_pytorch)
 
 
 def _require_device(device: str) -> Record:

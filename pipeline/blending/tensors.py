@@ -18,7 +18,7 @@ def blend(a: Mapping[str, torch.Tensor], b: Mapping[str, torch.Tensor], alpha: f
 def _mixed(key: str, a: torch.Tensor, b: torch.Tensor, alpha: float) -> torch.Tensor:
     if any(t.element_size() == 1 and t.dtype != torch.bool for t in (a, b)):
         mixing.refuse(f"{key} is in 8 bits, with scales that hold for its own weights only")
-    if a.dtype == b.dtype and same_bits(a, b):
+    if same_bits(a, b):
         return a.clone()  # a view would take its whole buffer into the file
     if not (a.is_floating_point() and b.is_floating_point()):
         if not key.endswith("num_batches_tracked"):

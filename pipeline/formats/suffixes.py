@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pipeline.records import CONFIG, MANIFEST, NCNN_PARAM
 
-KERAS = (".weights.h5", ".h5", ".hdf5", ".keras")
+KERAS = (".h5", ".hdf5", ".keras")
 
 
 def is_keras(name: str) -> bool:

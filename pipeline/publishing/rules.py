@@ -7,6 +7,7 @@ from pipeline.hub.destination import Head
 from pipeline.recipe import Card
 from pipeline.records import NCNN_BIN, PLACEHOLDERS, WEIGHTS, Audience, Destination, License, listed_hashes
 
+OUR_WEIGHTS = (WEIGHTS, NCNN_BIN)
 _WEIGHT_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".h5", ".keras", ".msgpack")
 
 
@@ -50,14 +51,10 @@ def require_labels(notes: Sequence[str]) -> None:
         )
 
 
-def is_weights(name: str) -> bool:
-    return name in (WEIGHTS, NCNN_BIN)
-
-
 def foreign_weights(head: Head, manifest: bytes) -> list[str]:
     """Weights that a release would replace or stand in front of, and that no earlier release put there."""
     if ours := listed_hashes(manifest):
-        return [name for name, sha256 in head.hashes([WEIGHTS, NCNN_BIN]).items() if sha256 != ours.get(name)]
+        return [name for name, sha256 in head.hashes(OUR_WEIGHTS).items() if sha256 != ours.get(name)]
     return [name for name in head.files if "/" not in name and name.endswith(_WEIGHT_SUFFIXES)]
 
 

@@ -35,7 +35,7 @@ def plan(release: Release, repo: str, head: Head | None) -> Update:
     write = {name: content for name, content in sorted(files.items()) if there.get(name) != hashes[name]}
 
     foreign = {name for name in write.keys() & there.keys() - {CARD} if there[name] != ours.get(name)}
-    foreign.update(rules.foreign_weights(head, previous) if any(map(rules.is_weights, write)) else ())
+    foreign.update(rules.foreign_weights(head, previous) if write.keys() & rules.OUR_WEIGHTS else ())
     changes = Changes(
         repo=repo,
         added=tuple(name for name in write if name not in there),

@@ -17,6 +17,7 @@ from pipeline.formats.ncnn import param, runtime, shapes
 from pipeline.formats.ncnn.blob import Blob
 from pipeline.formats.ncnn.layer import Layer
 from pipeline.formats.ncnn.runtime import Array, RefusedError, Runtime
+from pipeline.formats.records import Shape
 
 
 @dataclass
@@ -87,7 +88,7 @@ class Model:
         if odd := [name for name, array in inputs.items() if not (0 < np.ndim(array) <= 4 and np.size(array))]:
             return f"its input {odd[0]} must have one to four axes, and no empty one"
         loaded.feed(inputs)
-        found: dict[str, shapes.Shape] = {}
+        found: dict[str, Shape] = {}
         for layer in self.layers:
             if problem := shapes.misfit(layer, [found[name] for name in layer.inputs]):
                 return problem

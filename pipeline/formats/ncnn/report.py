@@ -9,9 +9,8 @@ from pipeline.errors import InputError
 from pipeline.formats.ncnn import shapes, trial
 from pipeline.formats.ncnn.model import Model
 from pipeline.formats.ncnn.runtime import RefusedError
-from pipeline.formats.ncnn.shapes import Shape
 from pipeline.formats.ncnn.trial import Trial, Trials
-from pipeline.formats.records import NcnnReport
+from pipeline.formats.records import NcnnReport, Shape
 
 
 def describe(model: Model, given: Mapping[str, Shape] | None = None) -> NcnnReport:

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from pipeline import limits
 from pipeline.formats.ncnn.layer import Layer
-
-Shape = tuple[int, ...]
+from pipeline.formats.records import Shape
 
 CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise", "Convolution1D")
 

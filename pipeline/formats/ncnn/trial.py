@@ -13,7 +13,7 @@ from pipeline.formats.ncnn import shapes
 from pipeline.formats.ncnn.layer import Layer
 from pipeline.formats.ncnn.model import Model
 from pipeline.formats.ncnn.runtime import Array, RefusedError, Runtime
-from pipeline.formats.ncnn.shapes import Shape
+from pipeline.formats.records import Shape
 
 MAX_VALUES = 4 * limits.MAX_SIDE**2  # of one input
 
