@@ -215,8 +215,9 @@ def test_a_release_never_replaces_its_own_source(cli, hub, token, micro_release)
 
 
 @pytest.mark.parametrize("place", ["pickle on the Hub", "URL"])
-def test_a_tag_whose_weights_are_no_safetensors(place, cli, hub, token, monkeypatch, empty_cache):
-    torch.save(micro.randomised(SMALL).state_dict(), "weights.pth")
+@pytest.mark.parametrize("zipped", [True, False], ids=["zip", "before PyTorch 1.6"])
+def test_a_tag_whose_weights_are_no_safetensors(place, zipped, cli, hub, token, monkeypatch, empty_cache):
+    torch.save(micro.randomised(SMALL).state_dict(), "weights.pth", _use_new_zipfile_serialization=zipped)
     hub.add(f"timm/{SMALL}", {"pytorch_model.bin": Path("weights.pth").read_bytes()})
     if place == "URL":
         url = f"{hub.url}/timm/{SMALL}/resolve/main/pytorch_model.bin"

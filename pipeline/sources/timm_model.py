@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from pipeline.errors import InputError
 from pipeline.families.family import Family
+from pipeline.formats import legacy_checkpoint
 from pipeline.records import Blueprint
 
 # Of `create_model`: these say where weights come from, and nothing about the network.
@@ -58,8 +59,9 @@ def kind(architecture: str) -> str:
 def load(name: str, weights: Path) -> Any:
     """The model as timm's own loader builds it. This is the reference that a release must equal."""
     try:
-        return _pretrained(name, pretrained_cfg_overlay={"file": str(weights)})
-    except (RuntimeError, SafetensorError, UnpicklingError) as error:
+        with legacy_checkpoint.repacked(weights) as readable:  # some tags' files date from before PyTorch 1.6
+            return _pretrained(name, pretrained_cfg_overlay={"file": str(readable)})
+    except (RuntimeError, ValueError, SafetensorError, UnpicklingError) as error:
         raise InputError(
             f"The source's weights do not load into {name}: {str(error)[:600]}",
             "Check --revision, and that HF_ENDPOINT serves timm's files.",

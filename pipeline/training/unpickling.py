@@ -1,6 +1,5 @@
 """Opens a checkpoint without running or importing anything that it names."""
 
-import pickletools
 import re
 import zipfile
 from collections import OrderedDict
@@ -16,6 +15,7 @@ from safetensors.torch import load_file
 
 from pipeline import limits
 from pipeline.errors import InputError
+from pipeline.formats import legacy_checkpoint
 
 _DICT_LIKE = re.compile(r"Dict|dict|Cfg|Config|Munch|Namespace")
 
@@ -43,15 +43,14 @@ def load(path: Path) -> Any:
             start = stream.read(9)
         if start[8:] == b"{":
             return load_file(path)
-        zipped = start.startswith(b"PK")
-        if zipped:
-            with zipfile.ZipFile(path) as archive:
+        with legacy_checkpoint.repacked(path) as zipped:
+            with zipfile.ZipFile(zipped) as archive:
                 if sum(member.file_size for member in archive.infolist()) > limits.unpacked(path.stat().st_size):
                     raise ValueError(limits.TOO_DENSE)
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipped else _legacy_globals(path)
-        with suppress(UnpicklingError):
-            return _load(path, names, zipped, _DICT_LIKE)
-        return _load(path, names, zipped, re.compile(r"^(?!numpy|pathlib)"))  # some other class takes items
+            mmap = zipped == path  # a repacked copy is about to be deleted
+            with suppress(UnpicklingError):
+                return _load(zipped, mmap, _DICT_LIKE)
+            return _load(zipped, mmap, re.compile(r"^(?!numpy|pathlib)"))  # some other class takes items
     except OSError:
         raise
     except Exception as error:  # a damaged pickle raises any type
@@ -63,22 +62,16 @@ def load(path: Path) -> Any:
         ) from None
 
 
-def _load(path: Path, names: list[str], zipped: bool, dict_like: re.Pattern[str]) -> Any:
+def _load(path: Path, mmap: bool, dict_like: re.Pattern[str]) -> Any:
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     with torch.serialization.safe_globals([(_stand_in(name, dict_like), name) for name in names]):
-        return torch.load(path, map_location="cpu", weights_only=True, mmap=zipped)
+        return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
 
 
 def _stand_in(name: str, dict_like: re.Pattern[str]) -> type:
     # torch puts items only into a plain dict or list.
     plain = list if name == "collections.deque" else OrderedDict if dict_like.search(name) else None
     return type("Inert", (_Inert,), {"name": name} | ({"__new__": lambda cls, *args: plain()} if plain else {}))
-
-
-def _legacy_globals(path: Path) -> list[str]:
-    """The format before PyTorch 1.6: three small pickles, and then the object's."""
-    with path.open("rb") as stream:
-        found = [str(arg) for _ in range(4) for op, arg, _ in pickletools.genops(stream) if op.name == "GLOBAL"]
-    return [name.replace("__builtin__", "builtins").replace(" ", ".") for name in set(found)]
 
 
 def plain(value: Any) -> Any:
