@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch.nn import functional
 
-Layer = Callable[[torch.Tensor], torch.Tensor]
+type Layer = Callable[[torch.Tensor], torch.Tensor]
 
 
 def linear(
@@ -13,8 +13,7 @@ def linear(
 ) -> Layer:
     weight = weight.detach().to(device, dtype)
     bias = None if bias is None else bias.detach().to(device, dtype)
-    # MKL, the usual one, leaves AVX-512 unused on AMD's processors. With AVX2 alone, it is oneDNN that is slower.
-    if device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512":
+    if device.type == "cpu" and _suits_onednn(dtype):
         # The operators that torch.compile emits. They are private, so `engines` tries them before relying on them.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 784)
         then: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
@@ -22,3 +21,14 @@ def linear(
     if gelu:
         return lambda x: torch.ops.aten.gelu_(functional.linear(x.to(dtype), weight, bias))
     return lambda x: functional.linear(x.to(dtype), weight, bias)
+
+
+def _suits_onednn(dtype: torch.dtype) -> bool:
+    """Return whether oneDNN can multiply in `dtype` on this CPU, and is the quicker library on it."""
+    # MKL, the usual one, leaves AVX-512 unused on AMD's processors. With AVX2 alone, it is oneDNN that is slower.
+    if torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return False
+    # Each half precision needs further instructions, and many CPUs with AVX-512 lack those for fp16.
+    if dtype == torch.float16:
+        return bool(torch.ops.mkldnn._is_mkldnn_fp16_supported())
+    return dtype != torch.bfloat16 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
