@@ -1,14 +1,34 @@
+"""The program behind both `hubship` and `python -m pipeline`."""
+
 import atexit
 import gc
 import io
+import os
 import sys
 
-from pipeline.cli import main
+from pipeline import cli
+from pipeline.invocation import program
 
-if __name__ == "__main__":
+
+def main() -> None:
+    """Set this process up for one command, and run it."""
     # Importing torch makes very many objects that live until exit, and scanning them for cycles takes seconds.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    atexit.register(_skip_the_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows would get another encoding than JSON's
         sys.stdout.reconfigure(encoding="utf-8")
-    main(prog_name="python -m pipeline")
+    cli.main(prog_name=program())
+
+
+def _skip_the_last_collection() -> None:
+    """Leave what is still alive to the operating system, which frees it about a second sooner than Python.
+
+    Triton and ONNX would list those objects on stderr as leaks, and have no setting against that. The exit handlers
+    of the command's libraries have run by now, so nothing else is left to be said there.
+    """
+    gc.freeze()
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+
+
+if __name__ == "__main__":
+    main()

@@ -29,7 +29,7 @@ __all__ = [
     "read_keras", "read_ncnn", "run", "run_all", "verify",
 ]  # fmt: skip
 
-StrPath = str | os.PathLike[str]
+type StrPath = str | os.PathLike[str]
 
 
 class _Shared(TypedDict, total=False):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pipeline import housekeeping, preflight, runner
 from pipeline.errors import CheckError, InputError, reporting_file_errors
 from pipeline.hub import download
+from pipeline.invocation import program
 from pipeline.recipe import Recipe
 from pipeline.records import Evaluated, Labels, Model, Record, Sample
 from pipeline.results import Audit, AuditCheck, Changed
@@ -63,7 +64,7 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
         fix = ["run", download.shown(source), *(["--repo", audited.repo, "--pr"] if audited.repo else [])]
         error = CheckError(
             f"{result.model} differs from {result.source} in: {failed}.",
-            f"To {'propose' if audited.repo else 'build'} a release that passes: python -m pipeline {shlex.join(fix)}",
+            f"To {'propose' if audited.repo else 'build'} a release that passes: {program()} {shlex.join(fix)}",
         )
         error.result = result.model_copy(update={"error": error.failure()})
         raise error

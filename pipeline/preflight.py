@@ -16,7 +16,7 @@ from pipeline.release import folder
 from pipeline.sources import origin, own
 from pipeline.workdir import Cache
 
-_EXPORTING = {"onnx": ("onnx", "onnxruntime"), "ncnn": ("ncnn", "pnnx")}
+_EXPORTING = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "ncnn": ("ncnn", "pnnx", "onnx", "onnxscript")}
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def plan(
     if not recipe.export.formats:  # what nobody asked for is not skipped
         skipped.pop("export", None)
     for format in exports:
-        extras.require(f"--export {format}", *_EXPORTING[format])
+        extras.require(f"--export {format}", *_EXPORTING[format], extra=format)
     pushing = "publish" not in skipped and not recipe.publish.dry_run
     if pushing:
         access.require_token(recipe.publish)

@@ -52,7 +52,7 @@ def listed_hashes(manifest: bytes) -> dict[str, str]:
         if "hubship" not in document["versions"]:
             return {}
         hashes = {name: entry["sha256"] for name, entry in document["files"].items()}
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except ValueError, LookupError, TypeError, AttributeError:
         return {}
     return hashes | {MANIFEST: hashlib.sha256(manifest).hexdigest()}
 

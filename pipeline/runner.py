@@ -22,7 +22,7 @@ from pipeline.results import Evaluation, Result
 from pipeline.sources import origin
 from pipeline.workdir import Cache
 
-Known = dict[str, Any]  # settings, the plan's fields, and each finished stage's record under its name
+type Known = dict[str, Any]  # settings, the plan's fields, and each finished stage's record under its name
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import TypeVar
 from uuid import uuid4
 
 from filelock import FileLock
@@ -19,11 +18,9 @@ from pydantic import ValidationError
 from pipeline import housekeeping, resources
 from pipeline.records import File, Record
 
-R = TypeVar("R", bound=Record)
-
 _LIBRARIES = (
-    "hubship", "datasets", "evaluate", "huggingface_hub", "matplotlib", "ncnn", "numpy", "onnxruntime", "pillow",
-    "pnnx", "safetensors", "timm", "torch", "torchvision", "transformers",
+    "hubship", "datasets", "evaluate", "huggingface_hub", "matplotlib", "ncnn", "numpy", "onnx", "onnxruntime",
+    "onnxscript", "pillow", "pnnx", "safetensors", "timm", "torch", "torchvision", "transformers",
 )  # fmt: skip
 
 
@@ -84,7 +81,7 @@ class Cache:
     def _entry(self, name: str, inputs: object) -> Path:
         return self.root / "steps" / name / self.key(inputs)
 
-    def step(self, name: str, inputs: object, returns: type[R], build: Callable[[Path], R]) -> R:
+    def step[R: Record](self, name: str, inputs: object, returns: type[R], build: Callable[[Path], R]) -> R:
         """Return the record that `build(empty_folder)` gives, or gave before for the same inputs."""
         entry = self._entry(name, inputs)
         entry.parent.mkdir(parents=True, exist_ok=True)
@@ -106,9 +103,9 @@ class Cache:
             return record
 
 
-def _stored(entry: Path, returns: type[R]) -> R | None:
+def _stored[R: Record](entry: Path, returns: type[R]) -> R | None:
     try:
         record = returns.model_validate_json((entry / "record.json").read_bytes())
-    except (FileNotFoundError, ValidationError):  # never finished, or cut short by a kill
+    except FileNotFoundError, ValidationError:  # never finished, or cut short by a kill
         return None
     return record if all(file.is_unchanged() for file in _files(record)) else None

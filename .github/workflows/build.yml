@@ -46,7 +46,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: "3.11"
+          python-version-file: .hubship/.python-version
       - run: python -m pip install -c .hubship/constraints.txt -r .hubship/.github/push-requirements.txt
       - id: plan
         env:
@@ -83,7 +83,7 @@ jobs:
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: "3.11"
+          python-version-file: .hubship/.python-version
       - run: python -m pip install -c .hubship/constraints.txt "./.hubship[keras,ncnn,onnx,samples]"
       - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:

@@ -1,11 +1,9 @@
 """What every kind of blend shares."""
 
 from collections.abc import Mapping
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 from pipeline.errors import InputError
-
-T = TypeVar("T")
 
 
 def mix(a: Any, b: Any, alpha: float) -> Any:
@@ -17,7 +15,7 @@ def mix(a: Any, b: Any, alpha: float) -> Any:
     return mixed
 
 
-def heavier(a: T, b: T, alpha: float) -> T:
+def heavier[T](a: T, b: T, alpha: float) -> T:
     """The parent that gives all that cannot be mixed."""
     return a if alpha >= 0.5 else b
 

@@ -17,7 +17,7 @@ from pipeline.sources import loading
 OUTPUT = "output"
 _LARGE = 16_000_000  # weights; such a layer can be most of its model, so it goes in pieces
 
-Features = dict[str, torch.Tensor]
+type Features = dict[str, torch.Tensor]
 
 
 class _Like(TorchFunctionMode):

@@ -4,10 +4,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pipeline.invocation import program
 from pipeline.records import Changes, Gate, Score
 from pipeline.results import Audit, Evaluation, Listed, Result, Unscored
 
-Outcome = Result | Evaluation | Unscored | Audit
+type Outcome = Result | Evaluation | Unscored | Audit
 Rows = Iterator[tuple[str, str]]
 
 COLUMNS = ("Model", "Status", "Top-1", "Result")
@@ -66,7 +67,7 @@ def listing(tags: Sequence[Listed]) -> str:
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in rows]
+    return ["  ".join(map(str.ljust, cells, widths, strict=True)).rstrip() for cells in rows]
 
 
 def table(name: str, revision: str | None, rows: Rows) -> list[str]:
@@ -148,4 +149,4 @@ def _how_to_push(result: Result) -> Iterator[str]:
         yield "To push it, first build it with a larger --dataset, a lower --min-images or --skip evaluate."
     repo = result.changes.repo if result.changes else "NS/NAME"
     yield f"{'Then' if result.smoke_test else 'To push it,'} set HF_TOKEN and run:"
-    yield f"  python -m pipeline push {shlex.quote(_short(result.folder))} --repo {repo}"
+    yield f"  {program()} push {shlex.quote(_short(result.folder))} --repo {repo}"

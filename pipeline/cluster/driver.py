@@ -24,6 +24,7 @@ RETRIES = 3  # of a model whose worker died
 
 def release(starts: Sequence[Callable[[], Known]], address: str) -> Iterator[Callable[[], Result]]:
     """Submits every model, then gives for each a function that waits for it and finishes it."""
+    extras.require("--ray", "ray", extra="ray")
     with ExitStack() as stack:
         with reporting_file_errors():
             stack.enter_context(housekeeping.in_use())
@@ -53,7 +54,7 @@ def _key(known: Known) -> list[object]:
     return [skipped, *(known[name] for name in ("source", "sample", "device", "precision", "exports"))]
 
 
-def _finish(cluster: "_Cluster", known: Known, task: Any) -> Result:
+def _finish(cluster: _Cluster, known: Known, task: Any) -> Result:
     def receive(work: Path) -> Proven:
         log.info("waiting for %s ...", known["source"].name)
         return shipping.unpack_stages(work, cluster.wait(task or cluster.submit(known)))
@@ -130,7 +131,6 @@ def _connected(address: str) -> Iterator[Any]:
     if address == "local":  # a cluster runs anyone's code, so this one listens on the loopback interface only
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     os.environ.setdefault("RAY_COLOR_PREFIX", "0")
-    extras.require("--ray", "ray")
     import ray
 
     if ray.is_initialized():  # by the calling program, which keeps it

@@ -13,7 +13,7 @@ from pipeline.records import PREDICTIONS, File, Record, Sample
 PARCEL_BYTES = 64_000_000
 _LIST = "photos.json"
 
-Parcel = list[tuple[str, bytes]]  # pieces of files, to be appended in order
+type Parcel = list[tuple[str, bytes]]  # pieces of files, to be appended in order
 
 
 def pack_photos(sample: Sample) -> Iterator[Parcel]:

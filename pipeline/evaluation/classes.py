@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Literal, TypeVar
+from typing import Literal
 
 from timm.data import infer_imagenet_subset
 
@@ -15,8 +15,6 @@ from pipeline.models.labels import first_name, plain
 from pipeline.photos.layout import SYNSET
 from pipeline.photos.subset import Label
 from pipeline.records import Sample
-
-T = TypeVar("T")
 
 NO_OUTPUT = -1  # equals no prediction, so the photo counts as wrong
 
@@ -111,7 +109,7 @@ def _spellings(name: str) -> set[str]:
     return {plain(name), first_name(name)}
 
 
-def _grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+def _grouped[T](pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
     groups = defaultdict(list)
     for key, value in pairs:
         groups[key].append(value)

@@ -13,7 +13,7 @@ from pipeline.models import probes
 from pipeline.models.steps import Steps
 from pipeline.sources.loading import Transform
 
-Collate = Callable[[Sequence[Loaded], torch.device], torch.Tensor]
+type Collate = Callable[[Sequence[Loaded], torch.device], torch.Tensor]
 
 
 def agree(steps: Steps, transform: Transform, photos: Iterable[tuple[Image.Image, bytes]]) -> bool:

@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -24,7 +24,7 @@ CHUNK = 16
 AHEAD_BYTES = 150_000_000  # of pixels; about what one core decodes while the libraries are imported
 PHOTOS_PER_WORKER = 150  # fewer do not repay its start
 
-Encoded = tuple[str, Path | bytes]  # a photo's name, and its file or content
+type Encoded = tuple[str, Path | bytes]  # a photo's name, and its file or content
 
 
 class Loaded(NamedTuple):
@@ -71,7 +71,7 @@ class Prefetch:
     """An iterator over `photos`, in order. Work starts on entering it, and stays a bounded distance ahead."""
 
     def __init__(self, job: Job, photos: Iterable[Encoded], count: int) -> None:
-        self._job, self._photos = job, iter(photos)
+        self._job, self._chunks = job, batched(photos, CHUNK, strict=False)
         self._budget = Budget(job.cache.folder)
         workers = min(count // PHOTOS_PER_WORKER, machine.decoders()) if job.geometry else 0
         # Processes, since threads would wait for the interpreter's lock. loky's do not rerun a caller's script.
@@ -89,7 +89,7 @@ class Prefetch:
         return self
 
     def _submit(self) -> Future[list[Loaded]] | None:
-        chunk = list(islice(self._photos, CHUNK))
+        chunk = next(self._chunks, None)
         return self._pool.submit(_load, self._job, not self._budget.is_full, chunk) if chunk else None
 
     def __iter__(self) -> Iterator[Loaded]:

@@ -63,7 +63,7 @@ def run(model: Model, sample: Sample, feed: Feed, device: str, precision: str) -
             )
             log.info("  fp32 reran %d close calls and audited %d more", rechecks.rerun, rechecks.audited)
 
-    for place in np.flatnonzero(~answers["finite"])[:1]:
+    for place in np.flatnonzero(~answers["finite"])[:1].tolist():
         raise CheckError(f"The model's logits for {feed.photos[place].id} are not finite.", "Check its weights.")
     used = quick if quick and rechecks and not rechecks.fell_back else exact
     return Scored(

@@ -9,7 +9,7 @@ import torch
 
 from pipeline.sources import loading
 
-Forward = Callable[[torch.Tensor], torch.Tensor]  # a batch of pixels to a batch of outputs
+type Forward = Callable[[torch.Tensor], torch.Tensor]  # a batch of pixels to a batch of outputs
 
 
 class ExportError(Exception):

@@ -14,7 +14,7 @@ from timm.models import swin_transformer_v2 as v2
 from torch import Tensor
 from torch.nn import functional
 
-Step = Callable[[Tensor], Any]
+type Step = Callable[[Tensor], Any]
 
 
 def rewrite(model: Any) -> None:

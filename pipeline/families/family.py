@@ -8,7 +8,7 @@ from torch import nn
 
 from pipeline.families.rules import Rule
 
-Config = dict[str, Any]
+type Config = dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from functools import cache
 
 import torch
 
-Tensors = Mapping[str, torch.Tensor]
+type Tensors = Mapping[str, torch.Tensor]
 
 _PLACEHOLDER = re.compile(r"\{(\w+)(?:\+(\d+))?\}|\*")
 _ANY_TENSOR = "(weight|bias|running_mean|running_var|num_batches_tracked)"

@@ -1,11 +1,9 @@
 """Questions to a built timm model. An answer that Transformers cannot express raises, and says why."""
 
 from collections.abc import Collection, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from torch import nn
-
-T = TypeVar("T")
 
 PLAIN = "Sequential ModuleList Identity Dropout DropPath Flatten Linear Conv2d"
 
@@ -22,7 +20,7 @@ def require(condition: object, obstacle: str) -> None:
         raise NotRepresentableError(obstacle)
 
 
-def uniform(what: str, values: Iterable[T]) -> T:
+def uniform[T](what: str, values: Iterable[T]) -> T:
     """The one value of something that the config holds once for the whole model."""
     distinct = list(dict.fromkeys(values))
     if len(distinct) != 1:

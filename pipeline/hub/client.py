@@ -4,7 +4,6 @@ import json
 import os
 import re
 from collections.abc import Callable
-from typing import TypeVar
 
 import tenacity
 from huggingface_hub import HfApi, constants
@@ -24,8 +23,6 @@ from pipeline.errors import HubshipError, InputError, ServiceError, UnknownRepoE
 from pipeline.hub import credentials, session
 from pipeline.hub.session import TransientError
 from pipeline.progress import log
-
-T = TypeVar("T")
 
 ATTEMPTS = 5
 FIRST_WAIT = 1.0  # seconds; it doubles
@@ -50,7 +47,7 @@ def may_write() -> bool:
     return bool(credentials.trusted_repo() if os.environ.get("HF_OIDC_RESOURCE") else writer().token)
 
 
-def call(action: str, request: Callable[[], T]) -> T:
+def call[T](action: str, request: Callable[[], T]) -> T:
     """`request` must be safe to repeat. `action` completes "Cannot ..."."""
 
     def announce(state: tenacity.RetryCallState) -> None:

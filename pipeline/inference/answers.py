@@ -17,7 +17,7 @@ ANSWER = np.dtype(
         ("exact", np.bool_),  # computed in fp32
     ]
 )
-Answers = NDArray[np.void]
+type Answers = NDArray[np.void]
 
 
 def summarise(logits: torch.Tensor, truths: NDArray[np.int64], *, exact: bool) -> Answers:

@@ -11,7 +11,7 @@ from pipeline.records import Rechecks
 MIN_PHOTOS = 128  # below this, the audit costs more than half precision saves
 MARGINS = {"bf16": 0.25, "fp16": 0.05}  # in logits, to start with; fp16 has three more bits
 
-Places = NDArray[np.int64]
+type Places = NDArray[np.int64]
 
 
 def settle(

@@ -1,12 +1,11 @@
 """Runs batches side by side, on a few cores each or on every GPU, and in smaller parts when memory runs out."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import cycle, islice
-from typing import Any, TypeVar
+from itertools import batched, count, cycle, islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +16,6 @@ from pipeline.inference.answers import Answers, summarise
 from pipeline.inference.engines import Engine
 from pipeline.models import devices
 from pipeline.progress import log
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -46,7 +43,7 @@ class Lanes:
         ]
         self._batch = self._fits = min(self._layout.batch, photos)
 
-    def answers(
+    def answers[T](
         self,
         engine: Engine,
         collate: Callable[[Sequence[T], torch.device], torch.Tensor],
@@ -54,29 +51,19 @@ class Lanes:
         truths: NDArray[np.int64],
         advance: Callable[[int], None],
     ) -> Answers:
-        def answer(batch: list[T], right: NDArray[np.int64], place: torch.device, stream: Any) -> Answers:
+        def answer(batch: Sequence[T], start: int, lane: tuple[torch.device, Any]) -> Answers:
+            place, stream = lane
             on_stream: AbstractContextManager[Any] = torch.cuda.stream(stream) if stream else nullcontext()
             with torch.inference_mode(), on_stream:
-                logits = self._logits(lambda part: engine.forwards[place](collate(part, place)), batch)
-                return summarise(logits, right, exact=engine.precision == "fp32")
+                logits = self._logits(lambda part: engine.forwards[place](collate(part, place)), list(batch))
+                return summarise(logits, truths[start : start + len(batch)], exact=engine.precision == "fp32")
 
-        remaining, start = iter(photos), 0
-        running: deque[Future[Answers]] = deque()
-        done: list[Answers] = []
-
-        def collect(keep: int) -> None:
-            while len(running) > keep:
-                done.append(running.popleft().result())
-                advance(len(done[-1]))
-
+        batches, starts = batched(photos, self._batch, strict=False), count(0, self._batch)
+        done = []
         with ThreadPoolExecutor(len(self._lanes), initializer=self._start_lane) as pool:
-            for lane in cycle(self._lanes):
-                if not (batch := list(islice(remaining, self._batch))):
-                    break
-                running.append(pool.submit(answer, batch, truths[start : start + len(batch)], *lane))
-                start += len(batch)
-                collect(2 * len(self._lanes))
-            collect(0)
+            for answered in pool.map(answer, batches, starts, cycle(self._lanes), buffersize=2 * len(self._lanes)):
+                done.append(answered)
+                advance(len(answered))
         return np.concatenate(done)
 
     def _start_lane(self) -> None:
@@ -84,7 +71,7 @@ class Lanes:
         torch.set_num_threads(self._layout.threads)
         torch.set_flush_denormal(True)  # masked attention makes many, which slow a CPU severalfold
 
-    def _logits(self, forward: Callable[[list[T]], torch.Tensor], batch: list[T]) -> torch.Tensor:
+    def _logits[T](self, forward: Callable[[list[T]], torch.Tensor], batch: list[T]) -> torch.Tensor:
         while True:
             size = self._fits
             # Always full: another shape may round differently, and a photo's answer must not depend on its place.

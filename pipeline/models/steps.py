@@ -68,7 +68,7 @@ def read(settings: Mapping[str, Any]) -> Steps | None:
         steps = _timm(settings) if "input_size" in settings else _transformers(settings)
         sizes = [*steps.geometry.crop, *steps.geometry.resized_square]
         return steps if all(type(size) is int and 0 < size <= limits.MAX_SIDE for size in sizes) else None
-    except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
+    except ValueError, LookupError, TypeError, AttributeError, ArithmeticError:
         return None  # the library says what is wrong, or knows better
 
 

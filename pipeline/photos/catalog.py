@@ -17,7 +17,7 @@ from pipeline.recipe import Evaluate
 from pipeline.records import CARD, Dataset
 from pipeline.workdir import Cache
 
-Preset = dict[str, Any]
+type Preset = dict[str, Any]
 
 _ON_THE_HUB = re.compile(r"(?P<name>[\w.-]+(?:/[\w.-]+)?)(?::(?P<config>[\w.-]+))?(?:@(?P<revision>[\w./-]+))?")
 _UNKNOWN_ORIGIN = "Whether the model was trained on these photos is unknown."
@@ -64,7 +64,7 @@ def _first_reachable(presets: dict[str, Preset], cache: Cache) -> Dataset:
     raise InputError(
         "None of the default datasets is available.",
         "Give --dataset FOLDER, set HF_TOKEN, or use --skip evaluate. "
-        f"For a smoke test, run {extras.command('foolbox')}.",
+        f"For a smoke test, run {extras.command('samples')}.",
     )
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from glob import translate
 from pathlib import Path
 from typing import Any
 
@@ -74,7 +75,7 @@ def label_columns(features: Any) -> list[str]:
 
 
 def matching(names: Iterable[str], globs: Iterable[str]) -> list[str]:
-    from fsspec.utils import glob_translate
-
-    pattern = re.compile("|".join(glob_translate(glob.removeprefix("./")) for glob in globs))
+    """Return the names that fit one of the globs, by the rules that `datasets` has for a card's `data_files`."""
+    regexes = (translate(glob.removeprefix("./"), recursive=True, include_hidden=True, seps="/") for glob in globs)
+    pattern = re.compile("|".join(regexes))
     return [name for name in names if pattern.match(name)]

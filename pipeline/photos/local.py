@@ -36,7 +36,7 @@ def _walk(path: Path | str, prefix: str) -> Iterator[str]:
 def samples_path() -> Path:
     spec = find_spec("foolbox")  # finds it without running it
     if not spec or not spec.origin:
-        raise InputError("The sample photos are not installed.", f"To get them, run {extras.command('foolbox')}.")
+        raise InputError("The sample photos are not installed.", f"To get them, run {extras.command('samples')}.")
     return Path(spec.origin).parent / "data"
 
 

@@ -11,7 +11,7 @@ from pipeline.progress import log
 from pipeline.recipe import Publish
 from pipeline.records import Destination
 
-Account = Callable[[], Mapping[str, Any]]
+type Account = Callable[[], Mapping[str, Any]]
 
 
 def account() -> Account:

@@ -21,7 +21,7 @@ def merge(base: Outline | None, theirs: bytes, ours: bytes) -> tuple[bytes, list
         old, new = card_text.split(theirs), card_text.split(ours)
         if len(old.lines) > MAX_LINES:
             return ours, [f"a text of over {MAX_LINES:,} lines"]
-    except (ValueError, yaml.YAMLError, RecursionError):
+    except ValueError, yaml.YAMLError, RecursionError:
         return ours, ["a text that is not UTF-8 with valid metadata"]
 
     clashes: list[str] = []
@@ -66,7 +66,7 @@ def _keyed_results(metadata: dict[str, Any]) -> dict[str, Any]:
     """`model-index` by model name, so that each side's results are merged one by one."""
     try:
         return metadata | {_RESULTS: {entry["name"]: entry for entry in metadata[_RESULTS]}}
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         return metadata
 
 

@@ -50,7 +50,7 @@ def seal(document: Mapping[str, Any], card: bytes) -> bytes:
 def outline_in(content: bytes) -> card_text.Outline | None:
     try:
         return card_text.Outline.model_validate(json.loads(content)["card"])
-    except (ValueError, LookupError, TypeError):  # absent, or someone else's file
+    except ValueError, LookupError, TypeError:  # absent, or someone else's file
         return None
 
 

@@ -13,7 +13,7 @@ from pipeline.records import Model
 from pipeline.sources import loading
 from pipeline.sources.loading import Transform
 
-Weights = dict[str, torch.Tensor]
+type Weights = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from pipeline.models import devices, labels, pretrained, probes, processor
 from pipeline.records import CONFIG, Blueprint, Labels, Model, Source
 from pipeline.sources import label_file, timm_model
 
-Transform = Callable[[Image.Image], torch.Tensor]
+type Transform = Callable[[Image.Image], torch.Tensor]
 
 _WHERE_FROM = {"url", "file", "state_dict", "hf_hub_id", "hf_hub_filename", "source", "custom_load", "architecture"}
 _SIDES = (

@@ -99,7 +99,7 @@ def prepare(pinned: Origin, recipe: Recipe, cache: Cache) -> Origin:
     shaping = settings.model_dump(exclude={"labels", "format"})
     if pinned.checkpoint:
         if pinned.kind != "pytorch":
-            extras.require(pinned.id, "h5py" if pinned.kind == "keras" else "ncnn")
+            extras.require(pinned.id, "h5py" if pinned.kind == "keras" else "ncnn", extra=pinned.kind)
         path = _on_disk(pinned, cache)
         # A download's neighbours are other downloads.
         run = Run.around(path) if pinned.kind == "pytorch" and pinned.checkpoint == str(path) else None

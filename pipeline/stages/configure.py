@@ -57,6 +57,6 @@ def _multiply_adds(skeleton: Any, size: list[int]) -> int | None:
     try:
         with FlopCounterMode(display=False) as counter:
             skeleton(torch.empty(1, *size, device="meta"))
-    except (RuntimeError, NotImplementedError):  # its code looks at values
+    except RuntimeError, NotImplementedError:  # its code looks at values
         return None
     return int(counter.get_total_flops()) // 2

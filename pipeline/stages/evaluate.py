@@ -30,5 +30,5 @@ def _guess(model: Model) -> steps.Steps | None:
     try:
         in_timm = json.loads((model.folder / CONFIG).read_bytes()).get("pretrained_cfg")
         return steps.read(in_timm or json.loads((model.folder / PROCESSOR).read_bytes()))
-    except (OSError, ValueError, AttributeError):
+    except OSError, ValueError, AttributeError:
         return None  # the library says what is wrong

@@ -13,7 +13,7 @@ from pipeline.records import Kind
 from pipeline.training import unpickling
 from pipeline.training.records import CheckpointReport, WeightsReport
 
-Tensors = dict[str, torch.Tensor]
+type Tensors = dict[str, torch.Tensor]
 
 MARK = "hubship_weights"  # an attribute of a state dict that `collect` wrote: which weights it holds
 

@@ -21,7 +21,7 @@ _PERCENT = ("top1", "top5", "bbox_mAP", "segm_mAP", "mIoU", "mAcc", "aAcc")
 _MAX_POINTS = 4000  # of a drawn line; more are no clearer
 _STYLES: dict[str, dict[str, Any]] = {"ema": {"linestyle": "--"}, "current": {"alpha": 0.25, "linewidth": 0.6}}
 
-Range = tuple[float, float]
+type Range = tuple[float, float]
 
 
 class View(NamedTuple):
@@ -32,7 +32,7 @@ class View(NamedTuple):
     fit: Range | None = None  # of the first metric
     extend_to: float | None = None
 
-    def checked(self) -> "View":
+    def checked(self) -> View:
         ranges = [pair for pair in (self.xlim, self.ylim, self.fit) if pair]
         if not all(-math.inf < low < high < math.inf for low, high in ranges):
             raise InputError("A range must go from a lower number to a higher one.", "Check --xlim, --ylim and --fit.")

@@ -55,7 +55,7 @@ class History:
             raise ValueError(f"{step!r:.40} is no step")
         self.last = step
 
-    def follow_with(self, later: "History") -> None:
+    def follow_with(self, later: History) -> None:
         """For a run that was resumed into another file."""
         self.tests += later.tests
         if later.last is not None:

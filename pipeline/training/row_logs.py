@@ -13,7 +13,7 @@ from pipeline.progress import log
 from pipeline.training.history import History, in_percent
 from pipeline.training.text_logs import DETECTION, OLD_FRACTIONS, segmentation_scores
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 _TRAINER_FRACTIONS = re.compile(r"(?i)accuracy|f1|precision|recall|iou|auc|_ma[pr](_|$)|top_?[15]|acc[15]?$")
 _HEADER = re.compile(rb'(?im)^(?=.*\bepoch\b)(?=.*\b(?:eval|train)[_ ])[\w "]+([,;\t|])[\w ",;\t|]+$')

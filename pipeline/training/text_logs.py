@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from heapq import merge
-from itertools import chain
+from itertools import batched, chain
 
 from pydantic_core import from_json
 
@@ -42,7 +42,7 @@ class _Reading:
             self.history.reach(step)
 
 
-Handler = Callable[[_Reading, re.Match[bytes]], None]
+type Handler = Callable[[_Reading, re.Match[bytes]], None]
 
 
 @dataclass(frozen=True)
@@ -178,8 +178,8 @@ def read(data: bytes) -> History | None:
         done = max(done, line.end())
     train(done, len(data))
     reading.trained(None)
-    for start in range(0, len(numbers), 32):  # in portions that stay in the processor's cache
-        _add_losses(reading.history, dialect, b",".join(numbers[start : start + 32]), training.groups)
+    for portion in batched(numbers, 32, strict=False):  # small enough to stay in the processor's cache
+        _add_losses(reading.history, dialect, b",".join(portion), training.groups)
     return reading.history
 
 

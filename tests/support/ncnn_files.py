@@ -36,7 +36,7 @@ def upscaler(path, seed=0, storage="fp16", text=UPSCALER):
     """Its path, and its weights as they are stored."""
     random = np.random.RandomState(seed)
     arrays = [random.randn(*shape).astype("f2").astype("f4") for shape in ((5, 3, 3, 3), (5,), (12, 5, 1, 1))]
-    return save(path, text, *map(blob, arrays, (storage, "raw", storage))), arrays
+    return save(path, text, *map(blob, arrays, (storage, "raw", storage), strict=True)), arrays
 
 
 def classifier(path):

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-Slot = tuple[tuple[str, int], ...]  # for each level of nesting: the class, and how many of it came before
+type Slot = tuple[tuple[str, int], ...]  # for each level of nesting: the class, and how many of it came before
 
 
 class Node(NamedTuple):

@@ -60,7 +60,7 @@ class KerasFile:
 
 @contextmanager
 def opened(path: Path) -> Iterator[KerasFile]:
-    extras.require("A Keras file", "h5py")
+    extras.require("A Keras file", "h5py", extra="keras")
     limit = limits.unpacked(path.stat().st_size)
     with ExitStack() as stack:
         try:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from pipeline.formats.keras.file import BATCH_NORM, Layer
 
-Arrays = dict[str, NDArray[Any]]
+type Arrays = dict[str, NDArray[Any]]
 Kind = Literal["convolution", "depthwise", "separable", "batch norm", "dense"]
 
 

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from pipeline import extras
 
-Array = NDArray[np.float32]
+type Array = NDArray[np.float32]
 
 
 class RefusedError(Exception):
@@ -24,7 +24,7 @@ class RefusedError(Exception):
 class Runtime:
     """The half-precision options are off, so that every processor computes the same."""
 
-    def __init__(self, process: "subprocess.Popen[bytes]", said: IO[bytes]) -> None:
+    def __init__(self, process: subprocess.Popen[bytes], said: IO[bytes]) -> None:
         self._process, self._said = process, said
 
     def arrays(self, most: int) -> list[list[tuple[int, bool]]]:
@@ -46,7 +46,7 @@ class Runtime:
             pickle.dump((name, arguments), self._process.stdin)
             self._process.stdin.flush()
             return pickle.load(self._process.stdout)
-        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+        except EOFError, BrokenPipeError, pickle.UnpicklingError:
             status = self._process.wait()
             self._said.seek(0)
             lines = self._said.read(20_000).decode(errors="replace").splitlines() or [f"status {status}"]
@@ -57,7 +57,7 @@ class Runtime:
 @contextmanager
 def started(text: str, weights: Path | None = None) -> Iterator[Runtime]:
     """With the `.param` in `text`, and with the `.bin` at `weights`."""
-    extras.require("An ncnn model", "ncnn")
+    extras.require("An ncnn model", "ncnn", extra="ncnn")
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
     with tempfile.TemporaryFile() as said:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=said)

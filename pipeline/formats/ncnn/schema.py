@@ -4,7 +4,7 @@ from ast import literal_eval
 from functools import cache
 from typing import NamedTuple
 
-Value = int | float | str | list[int] | list[float]
+type Value = int | float | str | list[int] | list[float]
 
 # id:name=default. A default that is a name stands for that parameter's value, and `[.]` for an empty list of floats.
 _ROW = "0:num_output=0 1:kernel_w=0 2:dilation_w=1 3:stride_w=1 4:pad_left=0 15:pad_right=pad_left"

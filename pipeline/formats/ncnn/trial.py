@@ -17,7 +17,7 @@ from pipeline.formats.records import Shape
 
 MAX_VALUES = 4 * limits.MAX_SIDE**2  # of one input
 
-Size = int | tuple[int, int]
+type Size = int | tuple[int, int]
 
 _USUAL: list[Size] = [224, 256, 320, (240, 320), 352, 384, 416, 512, (480, 640), 640]
 _USUAL += [227, 299, 192, 160, 128, 112, 96, 80, 64, 48, 32, 28]
