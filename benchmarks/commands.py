@@ -13,7 +13,7 @@ import harness
 import photos
 from harness import Case
 
-LOAD = "import timm, torch; m = timm.create_model('local-dir:{0}/model', pretrained=True).eval(); x = torch.rand(1, 3, 224, 224);"  # noqa: E501
+LOAD = "import timm, torch; m = timm.create_model('local-dir:{0}/model', pretrained=True).eval(); x = torch.rand(2, 3, 224, 224);"  # noqa: E501
 FIRST, SECOND = (f"{{0}}/run/checkpoint-{epoch}.pth.tar" for epoch in range(2))
 STATE = "torch.load('%s', weights_only=False)['state_dict']"
 
@@ -27,13 +27,14 @@ JOBS = {
     "run --export onnx": (
         "run {0}/model --skip evaluate --export onnx",
         "run('{0}/model', skip=['evaluate'], export='onnx')",
-        LOAD + "torch.onnx.export(m, (x,), 'm.onnx', dynamo=False); import onnxruntime;"
+        LOAD + "torch.onnx.export(m, (x,), 'm.onnx', dynamic_shapes=({{0: 'batch'}},)); import onnxruntime;"
         "s = onnxruntime.InferenceSession('m.onnx'); s.run(None, {{s.get_inputs()[0].name: x.numpy()}})",
     ),
     "run --export ncnn": (
         "run {0}/model --skip evaluate --export ncnn",
         "run('{0}/model', skip=['evaluate'], export='ncnn')",
-        LOAD + "import pnnx; pnnx.export(m, 'm.pt', (x,), fp16=False)",
+        LOAD + "torch.onnx.export(m, (x[:1],), 'm.onnx'); import pnnx, subprocess;"
+        "subprocess.run([pnnx.EXEC_PATH, 'm.onnx', 'fp16=0'], check=True)",
     ),
     "run of a training run": ("run {0}/run --labels none", "run('{0}/run', labels='none')", None),
     "run of ncnn": ("run {0}/a.param", "run('{0}/a.param')", None),

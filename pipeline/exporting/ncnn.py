@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from pipeline.errors import InputError
+from pipeline.exporting import capture
 from pipeline.exporting.exporter import Exporter, ExportError, Forward, Plain
 from pipeline.formats import suffixes
 from pipeline.formats.ncnn import model as ncnn
@@ -23,16 +24,16 @@ INPUT, OUTPUT = "in0", "out0"  # as pnnx names them
 def write(model: Plain, pixels: torch.Tensor, output: str, folder: Path) -> None:
     import pnnx
 
-    # Not `pnnx.export`, which ignores failures, runs the Python that it generates, and leaves its files about.
+    # Not `pnnx.convert`, which ignores failures, runs the Python that it generates, and leaves its files about.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        torch.jit.trace(model, pixels[:1], check_trace=False).save(str(Path(scratch, "traced.pt")))
+        _save_for_pnnx(model, pixels[:1], Path(scratch, "model.onnx"))
         shape = ",".join(map(str, pixels[:1].shape))
         unwanted = [f"{name}={os.devnull}" for name in ("pnnxparam", "pnnxbin", "pnnxpy", "pnnxonnx", "ncnnpy")]
-        command = [pnnx.EXEC_PATH, "traced.pt", f"inputshape=[{shape}]", "fp16=0", *unwanted]
+        command = [pnnx.EXEC_PATH, "model.onnx", f"inputshape=[{shape}]", "fp16=0", *unwanted]
         if status := subprocess.run(command, cwd=scratch, capture_output=True).returncode:
             raise ExportError(f"pnnx ended with status {status}")
         try:
-            written = ncnn.read(Path(scratch, "traced.ncnn.param"))
+            written = ncnn.read(Path(scratch, "model.ncnn.param"))
             _fix_shapes(written, pixels[0])
         except (InputError, runtime.RefusedError) as error:
             reason = str(error).partition("\n")[0].rpartition(": ")[2].rstrip(".")
@@ -40,6 +41,15 @@ def write(model: Plain, pixels: torch.Tensor, output: str, folder: Path) -> None
     entry = written[INPUT]
     entry["c"], entry["h"], entry["w"] = pixels.shape[1:]
     written.write(folder / NCNN_PARAM)
+
+
+def _save_for_pnnx(model: Plain, image: torch.Tensor, path: Path) -> None:
+    """Write the model as ONNX, since pnnx reads no other format that PyTorch still writes."""
+    from pipeline.exporting import for_pnnx
+
+    program = capture.program(model, image)
+    for_pnnx.rewrite(program.model)
+    program.save(path, external_data=True)  # or pnnx would copy the weights with each pass over the graph
 
 
 def _fix_shapes(written: ncnn.Model, image: torch.Tensor) -> None:

@@ -1,7 +1,6 @@
 """Write the verified model as ONNX or ncnn, and run each export in its own runtime against that model."""
 
 import shutil
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from importlib.metadata import version
@@ -74,8 +73,7 @@ def _write(
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
         try:
-            with warnings.catch_warnings(action="ignore"):  # of what tracing may get wrong, which is measured next
-                exporter.write(Plain(form), torch.stack(images[:2]), output, folder)
+            exporter.write(Plain(form), torch.stack(images[:2]), output, folder)
             with exporter.opened(folder) as forward:
                 found = proof.compare(model, {name: forward}, images)[name]
         except (ExportError, RuntimeError) as error:
