@@ -1,4 +1,5 @@
-PYTHON ?= python3
+# Without the project's version, the default Python serves. On 3.15 that leaves out ONNX Runtime, Ray and Keras.
+PYTHON ?= $(or $(shell command -v python$(shell cat .python-version)),python3)
 VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 TIMM ?= $(VENV)/timm-scripts
@@ -8,9 +9,11 @@ BIN := $(VENV)/bin
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: pyproject.toml $(CONSTRAINTS)
+$(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet -c $(CONSTRAINTS) -e ".[all,dev]"
+
+$(VENV)/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --only-binary :all: -c $(CONSTRAINTS) -e ".[all,dev]"
 	touch $@
 
 # Transformers 4 lies beside the environment, for the test that it gives the same answers.
@@ -22,9 +25,9 @@ demo: install
 	$(BIN)/python -m pipeline run swin_tiny_patch4_window7_224 --dataset samples --dry-run
 
 test: install $(VENV)/transformers4
-	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(TESTS)
 
-test-slow: install
+test-slow: install $(VENV)/transformers4
 	$(BIN)/python -m pytest -m slow
 
 sweep: install

@@ -12,7 +12,9 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
-from tests.support import loopback, outside  # noqa: F401 (outside notes the real environment on import)
+from tests.support import loopback, outside  # outside notes the real environment on import
+
+collect_ignore = [] if outside.ON_3_14 else ["formats/test_keras.py"]  # which cannot be imported without h5py
 
 signal.signal(signal.SIGINT, signal.default_int_handler)  # which a job in the background starts without
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)

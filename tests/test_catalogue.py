@@ -92,9 +92,9 @@ def test_photos_travel_in_bounded_parcels(photo_folder, tmp_path, monkeypatch):
     assert tree(shipping.unpack_photos(sample, parcels, tmp_path).dataset.path) == tree(photo_folder)
 
 
+@outside.needs_3_14
 def test_a_cluster_that_is_not_there_fails_each_model_at_once(cli, four, empty_cache, monkeypatch):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-    pytest.importorskip("ray")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         run = cli(TWO, THREE, "--skip", "evaluate", "--ray", f"127.0.0.1:{closed.getsockname()[1]}")
@@ -107,11 +107,13 @@ def tree(folder):
     return {path.relative_to(folder): path.read_bytes() for path in files}
 
 
+@outside.needs_3_14
 def test_ray_with_a_killed_worker_gives_the_serial_releases(
     cli, hub, four, token, photo_folder, claims_ten, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # as `--ray local` does before its import
-    ray = pytest.importorskip("ray")
+    import ray
+
     dataset = shutil.copytree(photo_folder, tmp_path / "photos")
     args = ("swin_micro.*1k", "--dataset", dataset, "--config", claims_ten, "--device", "cpu", "--export", "onnx")
     serial = cli(*args, "--out", "serial")

@@ -13,7 +13,7 @@ from pipeline import recipe
 from pipeline.cli import main
 from pipeline.records import Score
 from pipeline.results import Result
-from tests.support import micro, ncnn_files, photos
+from tests.support import micro, ncnn_files, outside, photos
 from tests.support.outside import ROOT
 
 PAGES = {path: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md")))}
@@ -78,6 +78,8 @@ _NOT_RUN = re.compile(r"--ray|darknet53")
     "page", [path for path in PAGES if "\npython -m pipeline" in PAGES[path]], ids=lambda p: p.stem
 )
 def test_a_page_s_commands_run_in_their_order(page, workspace):
+    if not outside.ON_3_14 and re.search(r"--export onnx|formats: \[onnx", PAGES[page]):
+        pytest.skip(outside.NEEDS_3_14)
     for text in re.findall(r"such as `(\S+)`:\n\n```yaml\n(.*?)```", PAGES[page], re.S):
         photos.write(Path(), {text[0]: small(text[1]).encode()})
     Path("few.yaml").write_text("evaluate.min_images: 10")
@@ -115,8 +117,9 @@ def test_links_between_pages_lead_somewhere():
     assert [link for link in links if not exists(*link)] == []
 
 
-def test_the_oldest_constraints_are_the_lower_bounds():
+def test_the_pinned_versions_are_the_lower_bounds():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     extras = [item for items in project["optional-dependencies"].values() for item in items]
-    bounds = {item.replace(">=", "==") for item in project["dependencies"] + extras if ">=" in item}
-    assert set((ROOT / "constraints-oldest.txt").read_text().splitlines()[1:]) == bounds
+    bounds = {item.partition(";")[0].replace(">=", "==") for item in project["dependencies"] + extras if ">=" in item}
+    assert set((ROOT / "constraints.txt").read_text().splitlines()[1:]) == bounds
+    assert project["requires-python"] == ">=" + (ROOT / ".python-version").read_text().strip()

@@ -6,20 +6,20 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 import pipeline
-from pipeline.exporting import four_axes, ncnn, onnx
+from pipeline.exporting import capture, four_axes, ncnn, onnx
 from pipeline.stages import export
-from tests.support import cards, micro, variants
+from tests.support import cards, micro, outside, variants
 from tests.support.loopback import USER
+from tests.support.outside import EXPORTS
 from tests.support.variants import NATIVE
 
-BOTH = ("--export", "onnx", "--export", "ncnn")
+BOTH = [word for format in EXPORTS for word in ("--export", format)]
 
 
 def tree(folder):
@@ -28,7 +28,10 @@ def tree(folder):
     }
 
 
+@outside.needs_3_14
 def test_the_published_snippets_give_transformers_logits_in_both_runtimes(cli, token, hub, photo_folder, claims_ten):
+    import onnxruntime
+
     run = cli(micro.NAME, *BOTH, "--dataset", photo_folder, "--config", claims_ten, "--repo", f"{USER}/exported")
     assert [(one["format"], one["ok"], one["images"], one["changed"]) for one in run.json["export"]] == [
         ("onnx", True, 12, 0),
@@ -88,9 +91,10 @@ def test_an_export_that_is_slightly_wrong_fails_the_release(storage, cli, monkey
     assert f"{USER}/{micro.NAME}" not in hub.repos or "model.safetensors" not in hub.repos[f"{USER}/{micro.NAME}"].files
 
 
+@outside.needs_3_14
 def test_a_fixed_batch_size_and_a_file_that_does_not_load_fail_it_too(cli, monkeypatch, empty_cache):
     def fixed(model, pixels, output, folder):
-        torch.onnx.export(model, (pixels,), folder / onnx.FILE, input_names=[onnx.INPUT], dynamo=False)
+        capture.program(model, pixels, input_names=[onnx.INPUT]).save(folder / onnx.FILE)
 
     monkeypatch.setitem(export.EXPORTERS, "onnx", onnx.EXPORTER._replace(write=fixed))
     monkeypatch.setattr(four_axes, "rewrite", lambda model: None)
@@ -113,13 +117,14 @@ _QUICK = ("swinv2", "convnext", "dinov2 swiglu", "resnet bottleneck backbone")
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in _QUICK else pytest.mark.slow) for n in NATIVE])
 def test_every_family_exports(name, hub, tmp_path, capfd):
     variants.saved(tmp_path / "model", *NATIVE[name][1:])
-    result = pipeline.run(tmp_path / "model", export=["onnx", "ncnn"], skip=["evaluate"])
-    assert [(one.ok, one.max_diff < 1e-4) for one in result.export] == [(True, True)] * 2
+    result = pipeline.run(tmp_path / "model", export=EXPORTS, skip=["evaluate"])
+    assert [(one.ok, one.max_diff < 1e-4) for one in result.export] == [(True, True)] * len(EXPORTS)
     exported = pipeline.read_ncnn(result.folder / "ncnn" / "model.param")
     assert (exported.inputs, exported.outputs) == ([ncnn.INPUT], [ncnn.OUTPUT])
-    assert capfd.readouterr().out == ""
+    assert capfd.readouterr() == ("", "")
 
 
+@outside.needs_3_14
 def test_a_grayscale_vit_in_timms_format_works_by_its_snippets(hub, tmp_path):
     variants.saved(tmp_path / "model", *NATIVE["vit"][1:])
     result = pipeline.run("model", export="onnx,ncnn", skip=["evaluate"], format="timm", in_chans=1, out=".")
@@ -140,11 +145,13 @@ IN_TIMM = {
     "resnet10t": True, "seresnext26d_32x4d": True, "densenet121": True, "repvgg_a0": True, "darknet53": True,
     "inception_v3": True, "ghostnet_050": True, "deit3_small_patch16_224": True, "swin_s3_tiny_224": True,
     "eva02_tiny_patch14_224": False, "maxvit_pico_rw_256": False, "levit_128s": False, "mobilevit_xxs": False,
-    "fastvit_t8": True, "poolformer_s12": True,
+    "fastvit_t8": True, "poolformer_s12": True, "resnest14d": True, "efficientformer_l1": True, "rdnet_tiny": True,
+    "vit_tiny_r_s16_p8_224": True, "nest_tiny": False,
 }  # fmt: skip
 
 
 @pytest.mark.slow
+@outside.needs_3_14
 @pytest.mark.parametrize("architecture", IN_TIMM)
 def test_a_model_in_timms_format_exports_or_fails_its_release(architecture, hub, tmp_path):
     variants.saved(tmp_path / "model", architecture, {})

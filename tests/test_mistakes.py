@@ -39,7 +39,8 @@ def test_spaces_and_accents_in_every_path(command, tmp_path, monkeypatch):
     a, b = (ncnn_files.upscaler(place / f"{name} à.param", seed)[0] for seed, name in enumerate("ab"))
     assert command("blend", a, b, "--alpha", 0.5, "--out", place / "mêlé à.param").status == 0
     assert command("run", place / "mêlé à.param", "--out", place).json["folder"] == str(place / "mele-a")
-    assert command("run", micro.NAME, "--export", "onnx,ncnn", "--skip", "evaluate", "--out", place).status == 0
+    formats = ",".join(outside.EXPORTS)
+    assert command("run", micro.NAME, "--export", formats, "--skip", "evaluate", "--out", place).status == 0
 
 
 def test_a_path_in_another_encoding_is_named():

@@ -25,7 +25,7 @@ def test_a_model_is_published_as_it_is_and_its_snippet_works_without_torch(hub, 
 
     assert pipeline.push("releases/data", repo="team/copy").format == "ncnn"
     assert b'repo = "team/copy"' in hub.repos["team/copy"].files["README.md"]
-    again = pipeline.run("releases/data", out="again", dry_run=True, ray="local")
+    again = pipeline.run("releases/data", out="again", dry_run=True, ray="local" if outside.ON_3_14 else None)
     assert json.loads((again.folder / "release.json").read_text())["license"]["id"] == "mit"
 
 
@@ -62,7 +62,7 @@ def test_names_from_the_file_stay_text(cli, tmp_path):
         ("configure.input_shapes: {7: [1]}", "has no input 7"),
         ("configure.input_shapes: {data: [1, 99999, 99999]}", "over 67,108,864 values"),
         ("configure.labels: imagenet-1k", "has 3 outputs"),
-        ("export.formats: onnx", "released as it is"),
+        (f"export.formats: {outside.EXPORTS[0]}", "released as it is"),
     ],
 )
 def test_settings_that_do_not_fit_are_refused(recipe, message, cli, tmp_path):

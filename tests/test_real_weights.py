@@ -17,6 +17,7 @@ from pipeline.photos import local
 from tests.support import outside, photos
 from tests.support.faults import FAULTS, subject
 from tests.support.loopback import USER, WRITE_TOKEN
+from tests.support.outside import mirror
 
 TINY = "swin_tiny_patch4_window7_224"
 BASE = "swin_base_patch4_window7_224"
@@ -30,11 +31,6 @@ def timm_counts(model):
 @pytest.fixture(scope="module")
 def tiny_source():
     return outside.download(f"timm/{TINY}.ms_in1k")
-
-
-def mirror(hub, repo):
-    folder = outside.download(repo)
-    hub.add(repo, {path.name: path.read_bytes() for path in folder.iterdir()}, folder.name)
 
 
 @pytest.fixture
@@ -209,27 +205,8 @@ def assert_same_answers_in_transformers_4(folder):
     assert old["label"] == new["label"] == "bull mastiff"
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_install_outside_the_checkout_runs_the_main_job(origin, tiny_hub, tmp_path):
-    if origin == "wheel":
-        outside.python("-m", "build", "--no-isolation", "--outdir", tmp_path, outside.ROOT)  # by way of the sdist
-        requirement = next(tmp_path.glob("*.whl"))
-    elif (outside.ROOT / ".git").exists():
-        requirement = f"git+{outside.ROOT.as_uri()}"
-    else:
-        pytest.skip("not a git checkout")
-    site = tmp_path / "site"
-    outside.python("-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target", site, requirement)
-
-    where = outside.python("-c", "from pipeline import resources; print(resources.MODEL_CARDS)", PYTHONPATH=str(site))
-    assert Path(where.stdout.strip()) == site.resolve() / "pipeline" / "model_cards"
-    args = ("run", TINY, "--dataset", "samples", "--refresh", "--json")
-    result = json.loads(outside.python("-m", "pipeline", *args, PYTHONPATH=str(site)).stdout)
-    assert result["evaluate"]["top1_correct"] >= 16
-    assert Path(result["folder"], "README.md").is_file()
-
-
 @pytest.mark.slow
+@outside.needs_3_14
 @outside.needs_photos
 @pytest.mark.parametrize("name", [f"{TINY}.ms_in1k", "resnet18.a1_in1k", "convnext_tiny.fb_in1k"])
 def test_both_exports_are_within_1e_4_and_change_no_answer(name, hub):

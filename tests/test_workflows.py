@@ -57,6 +57,14 @@ def test_no_expression_is_spliced_into_a_shell_and_only_publish_can_write():
     assert "environment" in jobs["release", "publish"]
 
 
+def test_every_job_takes_its_python_from_the_version_file():
+    for name, workflow in WORKFLOWS.items():
+        for job in workflow["jobs"].values():
+            setups = [step["with"] for step in job.get("steps", []) if "setup-python" in step.get("uses", "")]
+            file = ".python-version" if name == "ci" else ".hubship/.python-version"  # not the calling repo's
+            assert setups[-1:] in ([], [{"python-version-file": file}])
+
+
 @needs_bash
 def test_from_a_git_tag_to_a_tagged_commit_on_the_hub(hub, actions):
     micro.serve(hub, TINY, micro.randomised(TINY))

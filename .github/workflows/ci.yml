@@ -16,28 +16,28 @@ concurrency:
 
 jobs:
   check:
-    name: ${{ matrix.constraints }}
+    name: ${{ matrix.name }}
     runs-on: ubuntu-latest
     timeout-minutes: 30
     strategy:
       fail-fast: false
       matrix:
         # Each week also with no pin, since that is what `pip install` gives a user.
-        constraints:
-          - constraints.txt
-          - constraints-oldest.txt
-          - /dev/null
+        name: [pinned, python-3.15, unpinned]
         exclude:
-          - constraints: ${{ github.event_name != 'schedule' && '/dev/null' || '' }}
+          - name: ${{ github.event_name != 'schedule' && 'unpinned' || '' }}
     env:
-      CONSTRAINTS: ${{ matrix.constraints }}
+      TESTS_REQUIRE_MODELS: "1"
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
-          python-version: "3.11"
+          python-version: "3.15"
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
+        with:
+          python-version-file: .python-version
       - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           path: ~/.cache/huggingface/hub
@@ -46,8 +46,10 @@ jobs:
         run: |
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12
           echo "$(go env GOPATH)/bin" >> "$GITHUB_PATH"
-      - if: matrix.constraints == 'constraints.txt'
+      - if: matrix.name == 'pinned'
         run: .ci/run
+      - if: matrix.name == 'python-3.15'
+        run: make test PYTHON=python3.15
       # The linters' findings depend on the libraries' versions, so they run on the pinned ones only.
-      - if: matrix.constraints != 'constraints.txt'
-        run: make test
+      - if: matrix.name == 'unpinned'
+        run: make test CONSTRAINTS=/dev/null

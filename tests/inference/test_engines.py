@@ -3,7 +3,7 @@ import torch
 
 from pipeline.inference import engines, swin
 from pipeline.sources.classifier import Classifier
-from tests.support import micro
+from tests.support import micro, outside
 
 CPU = torch.device("cpu")
 
@@ -46,6 +46,21 @@ def test_either_library_for_linear_layers_works(capability, micro_model, monkeyp
         exact, _ = engines.build(classifier(micro_model, 64, micro_model.state_dict()), [CPU], None)
     assert exact.name == "swin"
     assert error(exact.forwards[CPU], micro_model, 64) < 1e-5
+
+
+LINEAR = """
+import torch
+from pipeline.inference.layers import linear
+torch.backends.cpu.get_cpu_capability = lambda: "AVX512"
+for dtype in (torch.float32, torch.bfloat16, torch.float16):
+    print(linear(torch.full((1, 4), 2.0), torch.ones(1), torch.device("cpu"), dtype)(torch.ones(1, 4)).item())
+"""
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_a_linear_layer_runs_in_a_precision_that_onednn_lacks_on_this_cpu():
+    # oneDNN reads this limit once, so it takes a new process. With it, no CPU has either half precision.
+    assert outside.python("-c", LINEAR, ONEDNN_MAX_CPU_ISA="AVX2").stdout.split() == ["9.0"] * 3
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_vit", "test_convnext", "test_efficientnet"])
