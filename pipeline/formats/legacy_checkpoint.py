@@ -32,21 +32,26 @@ _ELEMENT_BYTES = {
 _PIECE_BYTES = 16_000_000
 
 
+def is_legacy(path: Path) -> bool:
+    """Return whether the file starts as a checkpoint from before PyTorch 1.6 does."""
+    with path.open("rb") as stream:
+        return stream.read(len(_MAGIC)) == _MAGIC
+
+
 @contextmanager
 def repacked(path: Path) -> Iterator[Path]:
     """Yield a temporary zip checkpoint with the content of `path`, or `path` itself if it is in any other format."""
-    with path.open("rb") as old:
-        if old.read(len(_MAGIC)) != _MAGIC:
-            yield path
-            return
-        with tempfile.TemporaryDirectory() as folder:
-            with zipfile.ZipFile(new := Path(folder, path.name), "w") as archive:
-                _repack(old, archive)
-            yield new
+    if not is_legacy(path):
+        yield path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        with path.open("rb") as old, zipfile.ZipFile(new := Path(folder, path.name), "w") as archive:
+            _repack(old, archive)
+        yield new
 
 
 def _repack(old: BinaryIO, archive: zipfile.ZipFile) -> None:
-    for _ in ("version", "machine"):
+    for _ in ("magic number", "version", "machine"):
         deque(pickletools.genops(old), maxlen=0)
     content, element_bytes = _object(old)
     archive.writestr("archive/version", "3")

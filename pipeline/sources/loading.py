@@ -15,6 +15,7 @@ from timm.models._hub import load_model_config_from_path
 from pipeline import families, limits
 from pipeline.errors import HubshipError, InputError
 from pipeline.families import rules
+from pipeline.formats import legacy_checkpoint
 from pipeline.models import devices, labels, pretrained, probes, processor
 from pipeline.records import CONFIG, Blueprint, Labels, Model, Source
 from pipeline.sources import label_file, timm_model
@@ -147,6 +148,7 @@ def module(model: Model) -> Any:
     """In fp32 on the CPU, with every tensor from the files."""
     if model.timm_name:
         return timm_model.load(model.timm_name, next(iter(model.files.values())).path)
+    _refuse_legacy_weights(model)
     if is_timm(model):
         return timm_model.load_folder(model.folder)
     loaded, report = pretrained.model_and_report(model.folder, head=outputs(model) > 0, dtype=torch.float32)
@@ -156,6 +158,16 @@ def module(model: Model) -> Any:
             "Give a whole model: Transformers would leave these random.",
         )
     return loaded
+
+
+def _refuse_legacy_weights(model: Model) -> None:
+    """Refuse a folder that its own library no longer loads, which would blame the file's content and not its age."""
+    for name, file in model.files.items():
+        if legacy_checkpoint.is_legacy(file.path):
+            raise InputError(
+                f"The model's {name} has the format from before PyTorch 1.6, which opens only by running its code.",
+                "If you trust it, load it with `weights_only=False`, and save it again with `torch.save`.",
+            )
 
 
 def output(result: Any) -> torch.Tensor:
@@ -168,6 +180,7 @@ def output(result: Any) -> torch.Tensor:
 
 def stored(model: Model) -> dict[str, torch.Tensor]:
     """Under their names on disk, and mapped from there rather than read."""
+    _refuse_legacy_weights(model)
     tensors: dict[str, torch.Tensor] = {}
     for name in model.files:
         if name.endswith(".safetensors"):

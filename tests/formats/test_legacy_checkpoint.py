@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import pipeline
 from pipeline.formats import legacy_checkpoint
+from tests.support import variants
 
 DTYPES = [
     torch.bool, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64, torch.bfloat16, torch.float16,
@@ -41,3 +42,12 @@ def test_a_file_that_is_cut_anywhere_is_called_damaged(tmp_path):
 def test_a_whole_model_is_refused_with_the_remedy(tmp_path):
     with pytest.raises(pipeline.InputError, match=r"(?s)a whole model.*state_dict"):
         pipeline.inspect(save(torch.nn.Linear(2, 2), tmp_path / "old.pth"))
+
+
+def test_a_model_folder_of_that_age_is_refused_with_its_cause(command, photo_folder, tmp_path):
+    model = variants.saved(tmp_path / "model", "test_resnet", {})
+    (tmp_path / "model" / "model.safetensors").unlink()
+    save(model.state_dict(), tmp_path / "model" / "pytorch_model.bin")
+    for name in ("run", "evaluate"):
+        run = command(name, "model", "--dataset", photo_folder)
+        assert (run.status, "before PyTorch 1.6" in run.json["error"]["cause"]) == (2, True)
