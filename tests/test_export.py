@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from transformers import AutoImageProcessor, AutoModelForImageClassification
+from transformers import AutoImageProcessor, AutoModelForImageClassification, BitImageProcessorPil, MobileViTV2Config
 
 import pipeline
 from pipeline.exporting import capture, four_axes, ncnn, onnx
@@ -110,6 +110,16 @@ def test_a_swin_that_came_from_transformers_exports_too(micro_release, cli):
     assert cli("theirs", "--export", "ncnn", "--skip", "evaluate").json["export"][0]["ok"]
 
 
+@pytest.mark.slow
+def test_a_mobilevit_that_timm_has_no_counterpart_to_exports_to_ncnn(hub, tmp_path):
+    config = MobileViTV2Config(width_multiplier=0.5, n_attn_blocks=[1, 1, 1], image_size=64, num_labels=3)
+    micro.randomise(AutoModelForImageClassification.from_config(config)).save_pretrained("theirs")
+    BitImageProcessorPil(size={"shortest_edge": 64}, crop_size={"height": 64, "width": 64}).save_pretrained("theirs")
+    with pytest.raises(pipeline.InputError, match="timm"):
+        pipeline.run("theirs", format="timm", skip=["evaluate"])
+    assert pipeline.run("theirs", export="ncnn", skip=["evaluate"]).export[0].ok
+
+
 # Each takes another way to its export. `make test-slow` has the rest.
 _QUICK = ("swinv2", "convnext", "dinov2 swiglu", "resnet bottleneck backbone")
 
@@ -121,6 +131,8 @@ def test_every_family_exports(name, hub, tmp_path, capfd):
     assert [(one.ok, one.max_diff < 1e-4) for one in result.export] == [(True, True)] * len(EXPORTS)
     exported = pipeline.read_ncnn(result.folder / "ncnn" / "model.param")
     assert (exported.inputs, exported.outputs) == ([ncnn.INPUT], [ncnn.OUTPUT])
+    # A reshape that looks its sides up in a second input takes a hundred times as long.
+    assert not [layer.name for layer in exported.layers if layer.type == "Reshape" and len(layer.inputs) > 1]
     assert capfd.readouterr() == ("", "")
 
 
@@ -144,7 +156,7 @@ IN_TIMM = {
     "mobilenetv3_small_050": True, "mobilenetv4_conv_small_035": True, "tf_efficientnetv2_b0": True,
     "resnet10t": True, "seresnext26d_32x4d": True, "densenet121": True, "repvgg_a0": True, "darknet53": True,
     "inception_v3": True, "ghostnet_050": True, "deit3_small_patch16_224": True, "swin_s3_tiny_224": True,
-    "eva02_tiny_patch14_224": False, "maxvit_pico_rw_256": False, "levit_128s": False, "mobilevit_xxs": False,
+    "eva02_tiny_patch14_224": False, "maxvit_pico_rw_256": True, "levit_128s": False, "mobilevit_xxs": False,
     "fastvit_t8": True, "poolformer_s12": True, "resnest14d": True, "efficientformer_l1": True, "rdnet_tiny": True,
     "vit_tiny_r_s16_p8_224": True, "nest_tiny": False,
 }  # fmt: skip

@@ -10,22 +10,31 @@ from pipeline.exporting import four_axes
 from pipeline.records import Model, Origin, Source
 from pipeline.sources import description, loading
 
+# ncnn runs these only as timm writes them. Transformers' Swins have too many axes, and its EfficientNet a huge pool.
+_ONLY_TIMMS_FOR_NCNN = ("efficientnet", "swin", "swinv2")
+
 
 def of(source: Source, fetched: Model, published: Model, format: str) -> Iterator[Any]:
-    """The likeliest first. Each is a fresh instance, since tracing and rewriting change a model."""
-    is_timm = loading.is_timm(published)
-    has_windows = not is_timm and loading.config(published)["model_type"] in ("swin", "swinv2")
-    if format == "onnx" or not (is_timm or has_windows):
-        yield loading.module(published)
-    if (format == "ncnn" or not is_timm) and (twin := _in_timm(source, fetched, published)):
+    """Yield the likeliest form first. Each is a fresh instance, since exporting and rewriting change a model."""
+    for form in _in_either_library(source, fetched, published, format):
         if format == "ncnn":
-            four_axes.rewrite(twin)
+            four_axes.rewrite(form)
+        yield form
+
+
+def _in_either_library(source: Source, fetched: Model, published: Model, format: str) -> Iterator[Any]:
+    if loading.is_timm(published):
+        yield loading.module(published)
+        return
+    if format == "onnx" or loading.config(published)["model_type"] not in _ONLY_TIMMS_FOR_NCNN:
+        yield loading.module(published)
+    if twin := _in_timm(source, fetched, published):
         yield twin
 
 
 def _in_timm(source: Source, fetched: Model, published: Model) -> Any:
-    for model in filter(loading.is_timm, (published, fetched)):
-        return loading.module(model)
+    if loading.is_timm(fetched):
+        return loading.module(fetched)
     with suppress(InputError):  # timm has no such network
         as_timm = recipe.load([], {"configure.format": "timm"}).configure
         return loading.in_timm(description.describe(Origin(id=source.id), published, as_timm, None), published)

@@ -1,4 +1,4 @@
-"""timm's attention and Swin's windows for one image, with no more than the four axes beside the batch that ncnn has.
+"""Attention, Swin's windows and MobileViT's patches for one image, in the four axes that ncnn has beside the batch.
 
 What does not depend on the image is computed beforehand. The export's check holds the result against the real model.
 """
@@ -27,16 +27,31 @@ def rewrite(model: Any) -> None:
             module.forward = _merging(module)
         elif type(module) is Attention and module.gate is None:
             module.forward = _attention(module)
+        elif type(module).__name__ == "MobileViTV2Layer":  # Transformers' class
+            _shuffle_patches(module)
+
+
+def _shuffle_patches(layer: Any) -> None:
+    """Cut and join patches by shuffling pixels, since `unfold` is exported as gathers, which ncnn lacks."""
+    side = layer.patch_height
+
+    def unfolding(x: Tensor) -> tuple[Tensor, torch.Size]:
+        return functional.pixel_unshuffle(x, side).reshape(1, x.shape[1], side * side, -1), x.shape[2:]
+
+    def folding(patches: Tensor, size: torch.Size) -> Tensor:
+        return functional.pixel_shuffle(patches.reshape(1, -1, size[0] // side, size[1] // side), side)
+
+    layer.unfolding, layer.folding = unfolding, folding
 
 
 def _heads(x: Tensor, windows: int, heads: int) -> Tensor:
     """From (1, windows * tokens, width) to (1, windows, heads, tokens, head's width)."""
-    return x.reshape(1, windows, -1, heads, int(x.shape[-1]) // heads).transpose(2, 3)
+    return x.reshape(1, windows, -1, heads, x.shape[-1] // heads).transpose(2, 3)
 
 
 def _tiled(x: Tensor, window: tuple[int, int]) -> Tensor:
     """From (1, height, width, channels) to (1, windows down, windows across, rows, columns * channels)."""
-    _, height, width, _ = map(int, x.shape)
+    _, height, width, _ = x.shape
     return x.reshape(1, height // window[0], window[0], width // window[1], -1).transpose(2, 3)
 
 
@@ -62,10 +77,10 @@ def _in_windows(block: Any) -> Step:
     mask = None if block.attn_mask is None else block.attn_mask[None, :, None].contiguous()
 
     def attend(x: Tensor) -> Any:
-        _, height, width, channels = map(int, x.shape)
+        _, height, width, channels = x.shape
         x = x.roll((-shift[0], -shift[1]), (1, 2)) if any(shift) else x
         x = _tiled(x, window)
-        down, across = map(int, x.shape[1:3])
+        down, across = x.shape[1:3]
         parts = functional.linear(x.reshape(1, -1, channels), layer.qkv.weight, offset).chunk(3, -1)
         query, key, value = (_heads(part, down * across, layer.num_heads) for part in parts)
         if cosine:
@@ -81,7 +96,7 @@ def _in_windows(block: Any) -> Step:
 
 def _merging(layer: Any) -> Step:
     def forward(x: Tensor) -> Any:
-        _, height, width, channels = map(int, x.shape)
+        _, height, width, channels = x.shape
         # timm orders the four neighbours by column first.
         x = _tiled(x, (2, 2)).reshape(1, -1, 2, 2, channels).transpose(2, 3).reshape(1, -1, 4 * channels)
         x = layer.norm(layer.reduction(x)) if type(layer) is v2.PatchMerging else layer.reduction(layer.norm(x))
