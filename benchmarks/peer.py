@@ -6,6 +6,7 @@ It converts nothing, verifies nothing and writes no card, so it is a lower bound
 """
 
 import json
+import multiprocessing
 import sys
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from timm.models._hub import save_for_hf
 
 
 def main(name: str, photos: str, precision: str, export: str | None = None) -> None:
+    multiprocessing.set_start_method("fork")  # by default, the loader's worker would spend seconds on importing timm
     model = timm.create_model(name, pretrained=True).eval()
     if export:
         save_for_hf(model, Path(export), safe_serialization=True)
