@@ -96,9 +96,13 @@ def test_a_fixed_batch_size_and_a_file_that_does_not_load_fail_it_too(cli, monke
     def fixed(model, pixels, output, folder):
         capture.program(model, pixels, input_names=[onnx.INPUT]).save(folder / onnx.FILE)
 
+    def with_a_layer_that_ncnn_lacks(model, real=four_axes.rewrite):
+        real(model)
+        model.head.register_forward_hook(lambda head, inputs, logits: logits.nan_to_num())
+
     monkeypatch.setitem(export.EXPORTERS, "onnx", onnx.EXPORTER._replace(write=fixed))
-    monkeypatch.setattr(four_axes, "rewrite", lambda model: None)
-    for format, message in (("onnx", "invalid dimensions"), ("ncnn", "Tensor.reshape not exists")):
+    monkeypatch.setattr(four_axes, "rewrite", with_a_layer_that_ncnn_lacks)
+    for format, message in (("onnx", "invalid dimensions"), ("ncnn", "not exists")):
         run = cli(micro.NAME, "--export", format, "--skip", "evaluate")
         assert run.status == 1
         assert f"does not export to {format}" in run.stderr
