@@ -9,7 +9,7 @@ from pipeline.errors import CheckError, InputError, reporting_file_errors
 from pipeline.hub import download
 from pipeline.invocation import program
 from pipeline.recipe import Recipe
-from pipeline.records import Evaluated, Labels, Model, Record, Sample
+from pipeline.records import CRASHED, Evaluated, Labels, Model, Record, Sample
 from pipeline.results import Audit, AuditCheck, Changed
 from pipeline.sources import origin, own
 from pipeline.workdir import Cache
@@ -40,6 +40,8 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
         theirs = theirs.model_copy(update={"resolution": recipe.configure.resolution})
         inputs = (ours, theirs, given, recipe.device)
         found = cache.step("audit", inputs, _Checked, lambda work: _check(*inputs))
+        if any(check.detail.startswith(CRASHED) for check in found.checks):  # which may yet be the machine's fault
+            cache.forget("audit", inputs)
         answers = None
         if dataset:
             if not found.labels.are_known:

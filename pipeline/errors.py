@@ -48,6 +48,10 @@ class InputError(HubshipError):
     status = 2
 
 
+class MachineError(InputError):
+    """The machine failed, which says nothing about the model: its memory or disk is full, or its GPU is busy."""
+
+
 class ServiceError(HubshipError):
     """An outside service refused or is unreachable."""
 

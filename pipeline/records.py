@@ -22,6 +22,8 @@ LABELS = "labels.txt"  # of an ncnn model
 # Stored releases hold this note, by which `push` knows them.
 PLACEHOLDERS = "No --labels were given, so the classes are only numbered: LABEL_0, LABEL_1 and so on."
 
+CRASHED = "the files do not work"  # how the detail of a check that raised begins
+
 LABEL_SETS = (
     "imagenet-1k",
     "imagenet-12k",

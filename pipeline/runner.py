@@ -9,7 +9,7 @@ from typing import Any
 
 from huggingface_hub import constants
 
-from pipeline import housekeeping, preflight, workdir
+from pipeline import housekeeping, machine_failures, preflight, workdir
 from pipeline.errors import CheckError, HubshipError, InputError, VerificationError, reporting_file_errors
 from pipeline.evaluation import prediction_file, statistics
 from pipeline.hub import download
@@ -113,7 +113,7 @@ def run_stages(stages: Iterable[Stage], known: Known) -> None:
 def carrying_the_result(known: Known) -> Iterator[None]:
     """A failure says how far the run got."""
     try:
-        with reporting_file_errors():
+        with reporting_file_errors(), machine_failures.reported():
             yield
     except HubshipError as error:
         if isinstance(error, VerificationError):

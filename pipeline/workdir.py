@@ -78,6 +78,10 @@ class Cache:
     def holds(self, name: str, inputs: object, returns: type[Record]) -> bool:
         return not self.refresh and bool(_stored(self._entry(name, inputs), returns))
 
+    def forget(self, name: str, inputs: object) -> None:
+        """Make the next `step` with these inputs build again."""
+        (self._entry(name, inputs) / "record.json").unlink(missing_ok=True)
+
     def _entry(self, name: str, inputs: object) -> Path:
         return self.root / "steps" / name / self.key(inputs)
 

@@ -2,11 +2,12 @@
 
 import math
 
+from pipeline import machine_failures
 from pipeline.checks import consumer, features, labels, pixels, weights
 from pipeline.checks.subject import Finding, Subject, Verdict
 from pipeline.models import devices
 from pipeline.progress import log
-from pipeline.records import Check, Verified
+from pipeline.records import CRASHED, Check, Verified
 from pipeline.results import AuditCheck
 
 CHECKS = {
@@ -44,9 +45,8 @@ def _findings(subject: Subject, allowed: Verdict) -> dict[str, Finding]:
             try:
                 finding = check(subject)
             except Exception as error:  # a folder that crashes here would crash its consumers
-                if devices.is_out_of_memory(error):
-                    raise
-                detail = f"the files do not work: {type(error).__name__}: {str(error)[:300]}"
+                machine_failures.raise_if_one(error)
+                detail = f"{CRASHED}: {type(error).__name__}: {str(error)[:300]}"
                 finding = Finding(Verdict.CHANGES_ANSWERS, detail)
             if finding:
                 log.info("  %s: %s", name, "ok" if finding.verdict <= allowed else "FAILED")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from pipeline import limits
+from pipeline import limits, machine_failures
 from pipeline.errors import InputError
 
 MAX_ASPECT_RATIO = 200  # resizing by the shortest edge takes memory in proportion
@@ -46,9 +46,8 @@ def _opened(name: str, photo: Path | BytesIO) -> Iterator[Image.Image]:
 def _reading(name: str) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
-        raise
     except Exception as error:  # Pillow's decoders raise many types on damaged data
+        machine_failures.raise_if_one(error)
         reason = "it is in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
             f"Cannot read the photo {name}: {reason}.", "Replace or remove it; no photo is skipped."

@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
+from pipeline import machine_failures
 from pipeline.exporting.exporter import ExportError, Plain
-from pipeline.models import devices
 
 
 def program(model: Plain, pixels: torch.Tensor, **options: Any) -> torch.onnx.ONNXProgram:
@@ -29,8 +29,7 @@ def program(model: Plain, pixels: torch.Tensor, **options: Any) -> torch.onnx.ON
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        if devices.is_out_of_memory(cause):
-            raise cause from None
+        machine_failures.raise_if_one(cause)
         raise ExportError(f"PyTorch's exporter says {str(cause).strip() or type(cause).__name__}") from error
     assert captured
     ClearMetadataAndDocStringPass()(captured.model)  # each node holds the stack trace that made it

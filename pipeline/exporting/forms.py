@@ -1,10 +1,9 @@
 """The same network in the ways that it can be handed to an exporter. Each exporter fails on some of them."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
-from pipeline import recipe
+from pipeline import machine_failures, recipe
 from pipeline.errors import InputError
 from pipeline.exporting import four_axes
 from pipeline.records import Model, Origin, Source
@@ -35,7 +34,9 @@ def _in_either_library(source: Source, fetched: Model, published: Model, format:
 def _in_timm(source: Source, fetched: Model, published: Model) -> Any:
     if loading.is_timm(fetched):
         return loading.module(fetched)
-    with suppress(InputError):  # timm has no such network
-        as_timm = recipe.load([], {"configure.format": "timm"}).configure
+    as_timm = recipe.load([], {"configure.format": "timm"}).configure
+    try:
         return loading.in_timm(description.describe(Origin(id=source.id), published, as_timm, None), published)
-    return None
+    except InputError as error:  # timm has no such network
+        machine_failures.raise_if_one(error)
+        return None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import torch
 
+from pipeline import machine_failures
 from pipeline.errors import InputError
 from pipeline.exporting import capture
 from pipeline.exporting.exporter import Exporter, ExportError, Forward, Plain
@@ -31,11 +32,13 @@ def write(model: Plain, pixels: torch.Tensor, output: str, folder: Path) -> None
         unwanted = [f"{name}={os.devnull}" for name in ("pnnxparam", "pnnxbin", "pnnxpy", "pnnxonnx", "ncnnpy")]
         command = [pnnx.EXEC_PATH, "model.onnx", f"inputshape=[{shape}]", "fp16=0", *unwanted]
         if status := subprocess.run(command, cwd=scratch, capture_output=True).returncode:
+            machine_failures.raise_if_killed("pnnx", status)
             raise ExportError(f"pnnx ended with status {status}")
         try:
             written = ncnn.read(Path(scratch, "model.ncnn.param"))
             _fix_shapes(written, pixels[0])
         except (InputError, runtime.RefusedError) as error:
+            machine_failures.raise_if_one(error)
             reason = str(error).partition("\n")[0].rpartition(": ")[2].rstrip(".")
             raise ExportError(f"pnnx wrote what ncnn cannot run ({reason})") from error
     entry = written[INPUT]

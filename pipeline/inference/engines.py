@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
+from pipeline import machine_failures
 from pipeline.inference import swin
 from pipeline.inference.layers import Layer, linear
-from pipeline.models import devices
 from pipeline.progress import log
 from pipeline.sources import loading
 from pipeline.sources.classifier import Classifier
@@ -42,8 +42,7 @@ def _if_it_agrees(name: str, model: Classifier, places: Sequence[torch.device], 
         forwards = {place: forward for place in places if (forward := CANDIDATES[name](model, place, dtype))}
         errors = [(run(model.probe.to(on)).cpu() - model.probe_logits).abs().max() for on, run in forwards.items()]
     except Exception as error:  # any model may come here, and any version of torch; the published one remains
-        if devices.is_out_of_memory(error):
-            raise
+        machine_failures.raise_if_one(error)
         log.debug("  the %s forward pass does not run: %r", name, error)
         return None
     allowed = TOLERANCES[dtype] * model.probe_logits.abs().max()

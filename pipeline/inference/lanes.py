@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from pipeline import machine_failures
 from pipeline.inference import machine
 from pipeline.inference.answers import Answers, summarise
 from pipeline.inference.engines import Engine
-from pipeline.models import devices
 from pipeline.progress import log
 
 
@@ -79,7 +79,7 @@ class Lanes:
             try:
                 return torch.cat([forward(padded[n : n + size]) for n in range(0, len(padded), size)])[: len(batch)]
             except (RuntimeError, MemoryError) as error:
-                if size == 1 or not devices.is_out_of_memory(error):
+                if size == 1 or not machine_failures.is_out_of_memory(error):
                     raise
             self._fits = min(self._fits, size // 2)
             log.info("  out of memory; going on in batches of %d", self._fits)

@@ -1,34 +1,54 @@
 """Choosing a device, and computing on it in true fp32."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 
+from pipeline import machine_failures
 from pipeline.errors import InputError
+from pipeline.progress import log
 
 
 def choose(setting: str) -> torch.device:
-    if setting == "auto":
-        return torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
-    if setting == "cpu":
-        return torch.device("cpu")
-    index, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
-    if index >= count:
+    """Return the first of the devices that the setting stands for."""
+    return choose_all(setting)[0]
+
+
+def choose_all(setting: str) -> list[torch.device]:
+    """Return every GPU that PyTorch can compute on, unless the setting names one. For `auto`, the CPU stands in."""
+    if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
+        return [torch.device("cpu")]
+    first, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
+    if first >= count:
         raise InputError(
             f"The device {setting} was asked for, but PyTorch sees {count or 'no'} GPU{'' if count == 1 else 's'}.",
             "Use --device auto or cpu, or check the driver and CUDA_VISIBLE_DEVICES.",
         )
-    return torch.device("cuda", index)
+    if usable := list(filter(_has_kernels, [first] if ":" in setting else range(count))):
+        return [torch.device("cuda", index) for index in usable]
+    major, minor = torch.cuda.get_device_capability(first)
+    cause = f"This build of PyTorch has no kernels for the GPU's compute capability, {major}.{minor}."
+    if setting != "auto":
+        raise InputError(cause, "Use --device cpu, or install a build of PyTorch for this GPU.")
+    log.warning("%s Computing on the CPU.", cause)
+    return [torch.device("cpu")]
 
 
-def choose_all(setting: str) -> list[torch.device]:
-    """Every GPU, unless the setting names one."""
-    first = choose(setting)
-    if first.type == "cpu" or ":" in setting:
-        return [first]
-    return [torch.device("cuda", index) for index in range(torch.cuda.device_count())]
+def _has_kernels(index: int) -> bool:
+    """Return whether PyTorch was built for this GPU. It calls any GPU available, and fails at the first operation."""
+    try:
+        major, minor = torch.cuda.get_device_capability(index)
+    except RuntimeError, AssertionError:  # the first use of the GPU reports this in full
+        return True
+    built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code runs within its own generation, and PTX is compiled for any later one. AMD's builds list neither.
+    return not built or any(
+        (int(their_major), int(their_minor)) <= (major, minor) and (kind == "compute" or int(their_major) == major)
+        for kind, their_major, their_minor in built
+    )
 
 
 def half_precision(places: Sequence[torch.device]) -> torch.dtype | None:
@@ -39,25 +59,18 @@ def half_precision(places: Sequence[torch.device]) -> torch.dtype | None:
     return torch.bfloat16 if native else None
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error)
-
-
 @contextmanager
 def full_precision() -> Iterator[None]:
     """Infer without TF32, which cuDNN uses by default, and without what a calling program may have enabled."""
     root: Any = torch.backends
-    backends = (root.cuda.matmul, root.cudnn.conv, root.mkldnn.matmul, root.mkldnn.conv)
+    cudnn, onednn = root.cudnn, root.mkldnn
+    backends = (root.cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn)
     before = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:
             backend.fp32_precision = "ieee"
-        with torch.no_grad():
+        with torch.no_grad(), machine_failures.reported():
             yield
-    except (RuntimeError, MemoryError) as error:
-        if not is_out_of_memory(error):
-            raise
-        raise InputError("The device ran out of memory.", "Free some, or choose another --device.") from error
     finally:
         for backend, precision in zip(backends, before, strict=True):
             backend.fp32_precision = precision

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, WithJsonSchema, model_validator
 
-from pipeline.errors import CheckError, InputError
+from pipeline.errors import CheckError, InputError, MachineError
 from pipeline.limits import MAX_CLASSES, MAX_SIDE
 from pipeline.records import LABEL_SETS, ExportFormat, Record, Resolution
 
@@ -192,6 +192,6 @@ class Recipe(Record):
         try:
             yield
         except InputError as error:
-            if key not in self._files:
+            if key not in self._files or isinstance(error, MachineError):
                 raise
             raise InputError(f"In {self._files[key]}, {key}: {error.cause}", error.remedy) from error

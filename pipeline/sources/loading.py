@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from timm.data import create_transform, resolve_data_config
 from timm.models._hub import load_model_config_from_path
 
-from pipeline import families, limits
+from pipeline import families, limits, machine_failures
 from pipeline.errors import HubshipError, InputError
 from pipeline.families import rules
 from pipeline.formats import legacy_checkpoint
-from pipeline.models import devices, labels, pretrained, probes, processor
+from pipeline.models import labels, pretrained, probes, processor
 from pipeline.records import CONFIG, Blueprint, Labels, Model, Source
 from pipeline.sources import label_file, timm_model
 
@@ -44,8 +44,9 @@ def explained(what: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if isinstance(error, HubshipError) or devices.is_out_of_memory(error):
+        if isinstance(error, HubshipError):
             raise
+        machine_failures.raise_if_one(error)
         raise InputError(f"{what}: {str(error)[:400]}", f"{remedy} No remote code is run.") from error
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from pipeline import machine_failures
 from pipeline.errors import CheckError
 from pipeline.evaluation import decoding
 from pipeline.exporting import forms, ncnn, onnx, proof
@@ -77,8 +78,7 @@ def _write(
             with exporter.opened(folder) as forward:
                 found = proof.compare(model, {name: forward}, images)[name]
         except (ExportError, RuntimeError) as error:
-            if devices.is_out_of_memory(error):
-                raise
+            machine_failures.raise_if_one(error)
             problem = str(error).partition("\n")[0][:300]
             continue
         if found.max_diff <= found.tolerance(model, "fp32"):
@@ -99,6 +99,7 @@ def _compare(
             runtimes = {name: stack.enter_context(EXPORTERS[name].opened(work / name)) for name in formats}
             return proof.compare(model, runtimes, images)
     except ExportError as error:
+        machine_failures.raise_if_one(error)
         raise CheckError(f"An export stopped working: {error}.", "Nothing was published. Free some memory.") from error
 
 

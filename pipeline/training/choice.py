@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pipeline import progress
-from pipeline.errors import InputError
+from pipeline.errors import InputError, MachineError
 from pipeline.records import Kind
 from pipeline.training import checkpoint, history, run_folder
 from pipeline.training.records import Log
@@ -140,6 +140,8 @@ class Chooser:
         for path in paths:
             try:
                 yield path, self._step(path)
+            except MachineError:
+                raise
             except InputError as error:  # half written, or no checkpoint at all
                 errors.append(error)
         if errors and len(errors) == len(paths):

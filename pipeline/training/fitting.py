@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pipeline import machine_failures
 from pipeline.training.checkpoint import Tensors
 
 # Older code stored these buffers, which models now derive for themselves.
@@ -57,7 +58,8 @@ def _translated(tensors: Tensors, model: Any) -> Tensors:
         return tensors
     try:
         result: Tensors = translate(dict(tensors), model)
-    except Exception:  # on another architecture's tensors, a filter fails in any way
+    except Exception as error:  # on another architecture's tensors, a filter fails in any way
+        machine_failures.raise_if_one(error)
         return tensors
     before, after = ({(t.data_ptr(), t.numel()): key for key, t in side.items()} for side in (tensors, result))
     if changed := [key for place, key in before.items() if place not in after]:

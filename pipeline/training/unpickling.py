@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from pipeline import limits
+from pipeline import limits, machine_failures
 from pipeline.errors import InputError
 from pipeline.formats import legacy_checkpoint
 
@@ -54,6 +54,7 @@ def load(path: Path) -> Any:
     except OSError:
         raise
     except Exception as error:  # a damaged pickle raises any type
+        machine_failures.raise_if_one(error)
         reason = re.search(r"WeightsUnpickler error:\s*(.*)|(Trying to load unsupported GLOBAL.*)|$", str(error))
         raise InputError(
             f"{path.name} cannot be read without running code, or is damaged: "

@@ -20,13 +20,13 @@ def test_choice(gpus, setting, chosen, monkeypatch):
 
 
 def test_tf32_is_off_inside_and_the_callers_choice_is_restored(request):
-    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    backends = (torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn)
     for backend in backends:
         request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
         backend.fp32_precision = "tf32"
     with devices.full_precision():
-        assert [backend.fp32_precision for backend in backends] == ["ieee", "ieee"]
-    assert [backend.fp32_precision for backend in backends] == ["tf32", "tf32"]
+        assert [backend.fp32_precision for backend in backends] == ["ieee"] * 3
+    assert [backend.fp32_precision for backend in backends] == ["tf32"] * 3
 
 
 @pytest.mark.parametrize(("setting", "indices"), [("auto", [0, 1, 2]), ("cuda", [0, 1, 2]), ("cuda:1", [1])])
@@ -44,3 +44,17 @@ def test_half_precision_needs_instructions_for_it(monkeypatch):
     for native, expected in ((True, torch.bfloat16), (False, None)):
         monkeypatch.setattr(torch.cpu, "get_capabilities", partial(dict, avx512_bf16=native))
         assert devices.half_precision([torch.device("cpu")]) == expected
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "indices"),
+    [([(7, 0), (7, 5), (8, 9)], [1, 2]), ([(6, 1)], [None]), ([(11, 0), (13, 0)], [1])],
+)
+def test_a_gpu_that_torch_has_no_kernels_for_is_left_out(capabilities, indices, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", capabilities.__getitem__)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_86", "sm_90a", "sm_100", "compute_120"])
+    assert [place.index for place in devices.choose_all("auto")] == indices
+    with pytest.raises(pipeline.InputError, match="no kernels"):
+        devices.choose("cuda:0")

@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline import extras
+from pipeline import extras, machine_failures
 
 type Array = NDArray[np.float32]
 
@@ -48,6 +48,7 @@ class Runtime:
             return pickle.load(self._process.stdout)
         except EOFError, BrokenPipeError, pickle.UnpicklingError:
             status = self._process.wait()
+            machine_failures.raise_if_killed("ncnn", status)
             self._said.seek(0)
             lines = self._said.read(20_000).decode(errors="replace").splitlines() or [f"status {status}"]
             said = lines[-1] if lines[0].startswith("Traceback") else lines[0]
