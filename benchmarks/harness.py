@@ -19,6 +19,7 @@ class Case(NamedTuple):
     arguments: list[str]  # of python
     warm: bool = False  # whether it gets the cache of the case before it, and not an empty one
     before: Callable[[], object] = lambda: None
+    token: str = ""  # for a Hub on this machine
 
 
 class Measured(NamedTuple):
@@ -27,9 +28,9 @@ class Measured(NamedTuple):
     printed: dict[str, Any]  # its JSON output, if any
 
 
-def measure(arguments: list[str], work: Path) -> Measured:
-    # Without a token, so that no benchmark can publish.
-    environment = os.environ | {"PIPELINE_CACHE": str(work / "cache"), "HF_TOKEN": "", "HF_TOKEN_PATH": os.devnull}
+def measure(arguments: list[str], work: Path, token: str = "") -> Measured:
+    # Never with the user's token, so that no benchmark can publish.
+    environment = os.environ | {"PIPELINE_CACHE": str(work / "cache"), "HF_TOKEN": token, "HF_TOKEN_PATH": os.devnull}
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, *arguments], cwd=work, env=environment, stdout=out, stderr=err)
@@ -54,7 +55,7 @@ def compare(cases: Mapping[str, Case], rounds: int) -> dict[str, float]:
                         shutil.rmtree(earlier)
                     work = Path(tempfile.mkdtemp(dir=root))
                 case.before()
-                results[name].append(measure(case.arguments, work))
+                results[name].append(measure(case.arguments, work, case.token))
                 print(f"{name}: {results[name][-1].seconds:.2f} s", file=sys.stderr)
 
     medians = {name: statistics.median(run.seconds for run in runs) for name, runs in results.items()}

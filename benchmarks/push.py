@@ -26,7 +26,7 @@ def main(name: str = "swin_tiny_patch4_window7_224") -> None:
         folder = harness.measure(build, Path(work)).printed["folder"]
 
         hub = loopback.Hub()
-        os.environ |= {"HF_ENDPOINT": hub.url, "HF_TOKEN": loopback.WRITE_TOKEN, "HF_HUB_DISABLE_XET": "1"}
+        os.environ |= {"HF_ENDPOINT": hub.url, "HF_HUB_DISABLE_XET": "1"}
         os.environ.pop("HF_OIDC_RESOURCE", None)
         push = ["-m", "pipeline", "push", folder, "--repo", "team/ours"]
         cases = {
@@ -34,7 +34,7 @@ def main(name: str = "swin_tiny_patch4_window7_224") -> None:
             "push again": Case(push, warm=True),
             "upload_folder": Case(["-c", PEER, folder], before=hub.reset),
         }
-        harness.compare(cases, 5)
+        harness.compare({name: case._replace(token=loopback.WRITE_TOKEN) for name, case in cases.items()}, 5)
 
 
 if __name__ == "__main__":
