@@ -10,7 +10,8 @@ import transformers
 from transformers.utils import logging
 
 # A config can name an attention kernel on the Hub, which Transformers would download and run.
-_OWN_CODE_ONLY = {"attn_implementation": None}
+_OWN_ATTENTION = {"attn_implementation": None}
+_OWN_CODE_ONLY = _OWN_ATTENTION | {"use_kernels": False}  # on a GPU, it would do so for the activations unasked
 
 
 @contextmanager
@@ -30,7 +31,7 @@ def _quietly() -> Iterator[None]:
 
 
 def config(folder: Path) -> Any:
-    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_OWN_CODE_ONLY)
+    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_OWN_ATTENTION)
 
 
 def model_and_report(folder: Path, *, head: bool = True, **settings: Any) -> tuple[Any, dict[str, Any]]:
