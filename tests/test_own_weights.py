@@ -311,7 +311,7 @@ def test_a_real_training_with_timms_saver_goes_from_its_folder_to_a_release(cli,
     assert json.loads(files["config.json"])["label2id"] == {"ash": 0, "elm": 1, "oak": 2}
 
 
-def test_a_timm_name_wins_over_a_folder_that_is_spelled_the_same(cli):
+def test_a_timm_name_does_not_mean_its_own_release_in_the_working_directory(cli):
     runs = [cli(micro.NAME, "--skip", "evaluate", "--out", ".") for _ in range(2)]
     assert [(run.status, run.json["revision"]) for run in runs] == [(0, "a" * 40)] * 2
 
@@ -356,3 +356,9 @@ def test_another_writers_log_beside_a_file_is_not_credited_to_it(swin_run, cli):
     Path("exp/summary.csv").write_text(logs.summary())
     run = cli("exp/ckpt_epoch_1.pth")
     assert (run.json["training"]["score"], "curves.png" in card(run)) == (None, False)
+
+
+def test_two_classes_without_names_pass_the_labels_check(cli):
+    save_file(net(num_classes=2).state_dict(), "two.safetensors")
+    run = cli("two.safetensors", "--arch", micro.BARE, "--labels", "none")
+    assert loaded(run).config.id2label == {0: "LABEL_0", 1: "LABEL_1"}

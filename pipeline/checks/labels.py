@@ -48,7 +48,8 @@ def check(subject: Subject) -> Finding:
 def maps(model: Model) -> tuple[list[str], dict[str, int]]:
     """Each output's name, and `label2id`."""
     config = loading.config(model)
-    if loading.is_timm(model):  # Transformers derives both from timm's fields
+    # Transformers derives both from timm's fields, and leaves its own default of two placeholders out of the file.
+    if loading.is_timm(model) or ("id2label" not in config and loading.outputs(model)):
         loaded = pretrained.config(model.folder)
         config = {"label_names": list(loaded.id2label.values()), "label2id": loaded.label2id}
     label2id = config.get("label2id") or {}
