@@ -62,9 +62,13 @@ def _default_cudnn_precision() -> Iterator[None]:
     """Undo any `fp32_precision` of cuDNN for a while, since the exporter fails on it. Nothing runs on a GPU here."""
     cudnn: Any = torch.backends.cudnn
     conv, rnn = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    try:
+        allowed = cudnn.allow_tf32
+    except RuntimeError:  # torch refuses to tell where the older switch disagrees with these two
+        allowed = rnn != "tf32" or conv != "tf32"
     cudnn.allow_tf32 = True
     try:
         yield
     finally:
-        cudnn.allow_tf32 = rnn == "tf32"
+        cudnn.allow_tf32 = allowed
         cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = conv, rnn

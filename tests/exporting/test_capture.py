@@ -5,6 +5,7 @@ import logging
 import pytest
 import torch
 
+from pipeline.errors import MachineError
 from pipeline.exporting import capture
 from pipeline.exporting.exporter import ExportError, Plain
 from pipeline.models import devices
@@ -24,7 +25,7 @@ def test_a_lack_of_memory_is_no_verdict_on_the_model():
     def exhausted(x):
         raise MemoryError
 
-    with pytest.raises(MemoryError):
+    with pytest.raises(MachineError, match="out of memory"):
         capture.program(Plain(exhausted), PIXELS)
 
 
