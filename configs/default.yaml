@@ -51,4 +51,5 @@ publish:
   pr: false         # true opens a pull request, or updates the open one
   tag: null         # a tag for the release's commit
   replace: false    # true replaces weights and other work that hubship did not publish
+  unnamed: false    # true guards publish.repo as one that hubship had named
   dry_run: false    # true writes nothing to the Hub

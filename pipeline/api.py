@@ -57,6 +57,7 @@ class PushOptions(TypedDict, total=False):
     pr: bool | None
     tag: str | None
     replace: bool | None
+    unnamed: bool | None
     config: StrPath | None
 
 
@@ -120,7 +121,7 @@ _SETTINGS = {
         name: f"evaluate.{name}"
         for name in ("dataset", "split", "dataset_labels", "limit", "seed", "precision", "min_images", "expect_top1")
     },
-    **{name: f"publish.{name}" for name in ("repo", "public", "pr", "tag", "replace", "dry_run")},
+    **{name: f"publish.{name}" for name in ("repo", "public", "pr", "tag", "replace", "unnamed", "dry_run")},
 }
 
 
@@ -188,7 +189,15 @@ def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str
     jobs, failures = catalogue.jobs([os.fspath(path) for path in recipes], [], {"publish.repo": repo})
     for failure in filter(None, (result.error for result in failures)):
         raise InputError(failure.cause, failure.remedy)
-    return [{"recipe": job.source, "name": job.label, "repo": catalogue.repo_of(job) or ""} for job in jobs]
+    return [
+        {
+            "recipe": job.source,
+            "name": job.label,
+            "repo": catalogue.repo_of(job) or "",
+            "unnamed": "" if job.recipe.publish.names_its_repo else "true",
+        }
+        for job in jobs
+    ]
 
 
 @_seldom_collecting()

@@ -27,7 +27,7 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
     cache: Cache = known["cache"]
     with reporting_file_errors(), housekeeping.in_use():
         dataset = preflight.locate_dataset(recipe, cache) if recipe.evaluate.dataset != "auto" else None
-        audited, original = origin.identify(model, cache), own.identify(source, recipe, cache)
+        audited, original = own.identify_model(model, cache), own.identify(source, recipe, cache)
         if original.kind == "ncnn":
             raise InputError(f"{source} is an ncnn model, which nothing is converted from.", "`inspect` runs it.")
         given = own.given_labels(original, recipe)

@@ -4,15 +4,16 @@ import glob
 import hashlib
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline import housekeeping, recipe, runner
-from pipeline.errors import HubshipError, InputError, UnexpectedError, reporting_file_errors
-from pipeline.hub import credentials, download
+from pipeline.errors import HubshipError, InputError, QuotaError, UnexpectedError, reporting_file_errors
+from pipeline.hub import client, credentials, download
 from pipeline.progress import log
 from pipeline.publishing import access
 from pipeline.recipe import Recipe
@@ -31,6 +32,15 @@ class Job(NamedTuple):
         """Unique among jobs, and fit for a file's name."""
         digest = hashlib.sha256(self.recipe.model_dump_json().encode()).hexdigest()
         return re.sub(r"[^\w.-]", "_", download.shown(self.name)) + f"-{digest[:8]}"
+
+
+class _Claim(NamedTuple):
+    """A folder or repo that a job writes to."""
+
+    job: Job
+    release: str  # the same for two spellings of one source with the same settings
+    option: str
+    place: str
 
 
 def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
@@ -102,16 +112,67 @@ def release(
 ) -> Generator[Callable[[], Result]]:
     """For each job in turn, a function that returns its result or raises its failure."""
     account = access.account()
+    clashes = _clashes(chosen, until, account) if len(chosen) > 1 else {}
+    spent: list[QuotaError] = []
+
+    def guarded[T](one: Job, attempt: Callable[[], T]) -> T:
+        if one.label in clashes:
+            raise clashes[one.label]
+        if spent and _pushes(one, until):
+            raise QuotaError(f"Left out, since a quota is spent. {spent[0].cause}", spent[0].remedy)
+        try:
+            return attempt()
+        except QuotaError as error:
+            spent.append(error)
+            raise
+
     if ray and chosen:
         from pipeline.cluster import driver
 
         start = partial(runner.start, account=account, until=until, refresh=refresh, device="auto")
-        yield from driver.release([partial(start, one.name, one.recipe) for one in chosen], ray)
+        starts = [partial(guarded, one, partial(start, one.name, one.recipe)) for one in chosen]
+        with closing(driver.release(starts, ray)) as finishes:
+            for one, finish in zip(chosen, finishes, strict=True):
+                yield partial(guarded, one, finish)
         return
     for number, one in enumerate(chosen, 1):
         if len(chosen) > 1:
             log.info("\n%d of %d: %s", number, len(chosen), download.shown(one.source))
-        yield partial(runner.release, one.name, one.recipe, account, until=until, refresh=refresh)
+        attempt = partial(runner.release, one.name, one.recipe, account, until=until, refresh=refresh)
+        yield partial(guarded, one, attempt)
+
+
+def _pushes(one: Job, until: str | None) -> bool:
+    settings = one.recipe.publish
+    return until in (None, "publish") and not settings.dry_run and bool(settings.repo or client.may_write())
+
+
+def _clashes(chosen: Sequence[Job], until: str | None, account: access.Account) -> dict[str, InputError]:
+    """Return the error of each job, by its label, whose release would replace another one's."""
+    if until not in (None, "card", "publish"):
+        return {}
+    claims: dict[str, list[_Claim]] = defaultdict(list)
+    with reporting_file_errors(), housekeeping.in_use():
+        for one in chosen:
+            with suppress(HubshipError, OSError):  # the job will report that itself
+                found, settings = own.identify(one.name, one.recipe, Cache()), one.recipe
+                made = Cache.key([found, settings.model_dump(exclude={"source", "out", "publish"})])
+                places = {"--out": str(Path(settings.out).expanduser().resolve() / found.name)}
+                if _pushes(one, until):
+                    repo = settings.publish.repo or f"{account()['name']}/"
+                    places["--repo"] = repo + found.name if repo.endswith("/") else repo
+                for option, place in places.items():
+                    claims[place.casefold()].append(_Claim(one, made, option, place))  # as the Hub and macOS compare
+    return {
+        claim.job.label: InputError(
+            f"{' and '.join(download.shown(other.job.source) for other in rivals[:3])} would replace each other in "
+            f"{claim.place}.",
+            f"Rename one, or give each its own {claim.option}, in a recipe or in a command of its own.",
+        )
+        for rivals in claims.values()
+        if len({claim.release for claim in rivals}) > 1
+        for claim in rivals
+    }
 
 
 def outcome(source: str, attempt: Callable[[], Result]) -> Result:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from pipeline.records import Verified
 from pipeline.results import Audit, Evaluation, Failure, Result
@@ -28,6 +28,14 @@ class CheckError(HubshipError):
     """A check or a gate failed."""
 
     status = 1
+
+
+class MovedError(CheckError):
+    """The destination was renamed or given to someone else, and the Hub redirects to it."""
+
+    @classmethod
+    def of(cls, old: str, new: str) -> Self:
+        return cls(f"{old} has moved to {new}.", f"To publish there, give --repo {new}. Otherwise choose another.")
 
 
 class VerificationError(CheckError):
@@ -58,8 +66,16 @@ class ServiceError(HubshipError):
     status = 3
 
 
-class UnknownRepoError(ServiceError):
+class RefusedError(ServiceError):
+    """The Hub answered, and would refuse the same request again."""
+
+
+class UnknownRepoError(RefusedError):
     """The Hub shows no such repo. Where the user typed its name, that is bad input."""
+
+
+class QuotaError(ServiceError):
+    """A quota or rate limit of the Hub is spent, so any other push would fail too."""
 
 
 class UnreachableError(ServiceError):

@@ -4,19 +4,45 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pipeline import extras
-from pipeline.errors import CheckError, InputError
+from pipeline.errors import InputError, ServiceError
 from pipeline.formats.records import NcnnSource
-from pipeline.hub import client, destination, download
+from pipeline.hub import client, destination, download, licences
 from pipeline.photos import catalog, selection
 from pipeline.progress import log
 from pipeline.publishing import access, publisher, rules
 from pipeline.recipe import Recipe
-from pipeline.records import Audience, Choice, Dataset, Destination, Labels, Origin, Output, Record, Sample, Source
+from pipeline.records import (
+    CARD,
+    CONFIG,
+    CURVES,
+    LABELS,
+    MANIFEST,
+    NCNN_BIN,
+    NCNN_PARAM,
+    PLOT,
+    PREDICTIONS,
+    PROCESSOR,
+    WEIGHTS,
+    Audience,
+    Choice,
+    Dataset,
+    Destination,
+    ExportFormat,
+    Labels,
+    License,
+    Origin,
+    Output,
+    Record,
+    Sample,
+    Source,
+)
 from pipeline.release import folder
+from pipeline.release.identity import Identity
 from pipeline.sources import origin, own
 from pipeline.workdir import Cache
 
 _EXPORTING = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "ncnn": ("ncnn", "pnnx", "onnx", "onnxscript")}
+_EXPORTED = {"onnx": ("onnx/model.onnx",), "ncnn": (f"ncnn/{NCNN_PARAM}", f"ncnn/{NCNN_BIN}")}
 
 
 @dataclass(frozen=True)
@@ -27,6 +53,7 @@ class Plan:
     destination: Destination | None
     audience: Audience  # who will see the release
     skipped: dict[str, str]  # stage to reason
+    replaced: str | None  # a note, where the folder holds the release of another source
 
 
 def plan(
@@ -39,6 +66,8 @@ def plan(
         skipped.pop("export", None)
     for format in exports:
         extras.require(f"--export {format}", *_EXPORTING[format], extra=format)
+    with recipe.blaming("card.license"):
+        licences.require_valid(rules.licence(License(id=None), recipe.card))
     pushing = "publish" not in skipped and not recipe.publish.dry_run
     if pushing:
         access.require_token(recipe.publish)
@@ -82,35 +111,60 @@ def plan(
         dataset = locate_dataset(recipe, cache)
 
     target = access.locate(recipe.publish, source.name, account) if pushing or recipe.publish.repo else None
-    if target and pushing and target.repo.lower() == str(source.repo).lower() and not (target.pr or target.replace):
-        raise CheckError(
-            f"The release would replace its own source in {target.repo}.",
-            "Choose another --repo, propose it with --pr, or insist with --replace.",
-        )
-    audience = _require_welcome(target, account) if target and pushing else "private"
+    output = Output(folder=path, repo=target.repo if target else None)
+    if not target and "publish" not in skipped and not (target := _default_destination(recipe, source.name, account)):
+        skipped["publish"] = publisher.DRY_RUN
+    ours, files = Identity.of_source(source), _expected_files(source, exports, scored="evaluate" not in skipped)
+    audience = _require_welcome(target, account, ours, files) if target and pushing else "private"
+    replaced = None
+    if "card" not in skipped and (other := folder.other_release_in(path, ours)):
+        replaced = f"This replaces the local release of another source, {other}."
+        log.warning("%s To keep that one, stop now and give another --out.", replaced)
 
     sample = choose_photos(dataset, recipe, cache) if dataset else None  # last, since it may download shards
     if sample and "evaluate" not in skipped and isinstance(source, Source):
         if pushing:
             recipe.evaluate.require_claim(sample.size, sample.dataset.name)
         cache.step("screen", [sample, source.labels], Record, lambda work: _screen(sample, source.labels))
-    return Plan(source, sample, Output(folder=path, repo=target.repo if target else None), target, audience, skipped)
+    return Plan(source, sample, output, target, audience, skipped, replaced)
 
 
-def _require_welcome(target: Destination, account: access.Account) -> Audience:
+def _default_destination(recipe: Recipe, name: str, account: access.Account) -> Destination | None:
+    """Return where a dry run without `--repo` would push to, if there is a token that the Hub knows."""
+    try:
+        return access.locate(recipe.publish, name, account) if client.may_write() else None
+    except (InputError, ServiceError) as error:
+        log.warning("What a push would change is unknown. %s", error.cause)
+        return None
+
+
+def _require_welcome(target: Destination, account: access.Account, ours: Identity, files: list[str]) -> Audience:
     head = destination.head(target.repo)
+    rules.require_fitting(target, head, ours, files)
     access.require_write(target, head, account)
-    if head:
-        rules.require_consent(target, rules.foreign_weights(head, head.manifest()))
+    if not head:
+        access.require_create(target, account)
+        return rules.audience(target, head)
+    rules.require_consent(target, rules.foreign_weights(head))
+    if target.tag and destination.has_tag(target.repo, target.tag):
+        tagged = destination.head(target.repo, target.tag)
+        if not (tagged and (there := Identity.in_manifest(tagged.manifest)) and ours.is_same_model(there)):
+            raise rules.tag_taken(target.repo, target.tag, tagged)
     return rules.audience(target, head)
+
+
+def _expected_files(source: Source | NcnnSource, exports: list[ExportFormat], *, scored: bool) -> list[str]:
+    """Return the names of the files that the release is sure to have."""
+    files = [CARD, MANIFEST, *(file for format in exports for file in _EXPORTED[format])]
+    if isinstance(source, NcnnSource):
+        return [*files, NCNN_PARAM, NCNN_BIN, *([LABELS] if source.names else [])]
+    files += [CURVES] if source.curves else []
+    return [*files, CONFIG, PROCESSOR, WEIGHTS, *([PREDICTIONS, PLOT] if scored else [])]
 
 
 def _skipped_by(recipe: Recipe) -> dict[str, str]:
     skipped = {"evaluate": "no accuracy is claimed"} if recipe.evaluate.skip else {}
-    if recipe.publish.dry_run:
-        if not recipe.publish.repo:  # else the stage says what would change
-            skipped["publish"] = publisher.DRY_RUN
-    elif not recipe.publish.repo and not client.may_write():
+    if not (recipe.publish.dry_run or recipe.publish.repo or client.may_write()):
         skipped["publish"] = "there is no token and no --repo"
     return skipped
 
@@ -143,9 +197,13 @@ def locate_dataset(recipe: Recipe, cache: Cache) -> Dataset:
 
 def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache) -> Sample:
     limit, seed = recipe.evaluate.limit, recipe.evaluate.seed
-    sample = cache.step(
-        "photos", [dataset, limit, seed], Sample, lambda work: selection.select(work, dataset, limit, seed)
-    )
+
+    def choose(work: Path) -> Sample:
+        from pipeline.evaluation import contents
+
+        return contents.hashed(selection.select(work, dataset, limit, seed))
+
+    sample = cache.step("photos", [dataset, limit, seed], Sample, choose)
     log.info("dataset: %d photos of %s", sample.size, dataset.name)
     return sample
 

@@ -2,10 +2,13 @@
 
 import hashlib
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from pipeline import stamps
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -67,6 +70,17 @@ def as_text(cell: str) -> str:
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)  # a command uses few of them
 
+    def for_key(self) -> dict[str, Any]:
+        """Return the fields that a cached result may depend on."""
+        return dict(self)
+
+
+@dataclass(frozen=True)
+class Whereabouts:
+    """A name that, like a path, is no part of a cache key. A cached record that repeats it gets the current one."""
+
+    name: str
+
 
 class File(Record):
     """A file, with its hash at the time when it was recorded."""
@@ -74,18 +88,17 @@ class File(Record):
     path: Path
     sha256: str
     size: int
-    mtime_ns: int
+    stamp: str  # while this is the same, the file need not be read again
 
     @classmethod
     def at(cls, path: Path) -> Self:
-        stat = path.stat()
-        return cls(path=path, sha256=sha256_of(path), size=stat.st_size, mtime_ns=stat.st_mtime_ns)
+        stamp = stamps.of([path])
+        return cls(path=path, sha256=sha256_of(path), size=path.stat().st_size, stamp=stamp)
 
     def is_unchanged(self) -> bool:
-        if not self.path.is_file():
+        if not self.path.is_file() or self.path.stat().st_size != self.size:
             return False
-        stat = self.path.stat()
-        return stat.st_size == self.size and (stat.st_mtime_ns == self.mtime_ns or sha256_of(self.path) == self.sha256)
+        return stamps.of([self.path]) == self.stamp or sha256_of(self.path) == self.sha256
 
 
 class License(Record):
@@ -162,6 +175,7 @@ class Origin(Record):
     revision: str | None = None
     url: str | None = None
     local: Model | None = None
+    beside: dict[str, File] = {}  # a local model's card and labels, which are no part of the model
     license: str | None = None  # as timm's registry has it
     checkpoint: str | None = None  # own weights until they are `local`: a path, a URL, or a file in `repo`
     kind: Literal["pytorch", "keras", "ncnn"] = "pytorch"
@@ -178,6 +192,16 @@ class Origin(Record):
     def name(self) -> str:
         """Of the release."""
         return self.id.rpartition("/")[2] + self.suffix
+
+
+class Described(Origin):
+    """A source as the stages take it."""
+
+    def for_key(self) -> dict[str, Any]:
+        """Leave out what only the card says of a local source, so that renaming its file reruns no stage."""
+        only_shown = {"id", "training", "curves", "notes"} if self.local else set()
+        fields = {name: value for name, value in self if name not in only_shown}
+        return fields | {"given": [file.sha256 for file in self.given]}
 
 
 class Blueprint(Record):
@@ -206,7 +230,7 @@ class Choice(Record):
     family: str | None = None  # whose key rules the release needs
 
 
-class Source(Origin, Choice):
+class Source(Described, Choice):
     library: Format
     resolution: Resolution
     blueprint: Blueprint
@@ -236,6 +260,11 @@ class Dataset(Record):
     revision: str | None = None
     path: Path | None = None
     stamp: str | None = None  # changes whenever a local file does
+    private_split: bool = False  # whether `split` is a name from the user's disk
+
+    @property
+    def published_split(self) -> str | None:
+        return None if self.private_split else self.split
 
 
 class Sample(Record):
@@ -249,6 +278,12 @@ class Sample(Record):
     labels: tuple[int | str, ...]  # all that were seen, also outside the subset
     imagenet_val: bool
     photos: File
+    contents: str | None = None  # a hash of the chosen photos, where they are local
+
+    def for_key(self) -> dict[str, Any]:
+        """Count the photos by their contents, whatever their folder is called and whenever they were written."""
+        dataset = {name: value for name, value in self.dataset if name not in ("option", "files", "stamp")}
+        return dict(self) | {"dataset": dataset | {"name": Whereabouts(self.dataset.name)}}
 
 
 class Output(Record):
@@ -258,6 +293,7 @@ class Output(Record):
 
 class Destination(Record):
     repo: str
+    unnamed: bool  # whether hubship worked the repo's name out, and the user did not give it
     public: bool | None  # None: a new repo is private, and an existing one may be either
     pr: bool
     tag: str | None

@@ -19,7 +19,7 @@ from pipeline.publishing.access import Account
 from pipeline.recipe import Recipe
 from pipeline.records import Built, Configured, Delivery, Evaluated, Exported, Fetched, Model, Record, Verified
 from pipeline.results import Evaluation, Result
-from pipeline.sources import origin
+from pipeline.sources import origin, own
 from pipeline.workdir import Cache
 
 type Known = dict[str, Any]  # settings, the plan's fields, and each finished stage's record under its name
@@ -55,7 +55,7 @@ def _accuracy_gate(known: Known) -> None:
 
 
 _FETCH = Stage("fetch", "source offline", Fetched, gate=_licence_gate)
-_PUBLISH = Stage("publish", "cache destination card", Delivery, cached=False)
+_PUBLISH = Stage("publish", "cache account destination card", Delivery, cached=False)
 EVALUATE = Stage("evaluate", "cache convert sample device precision", Evaluated, gate=_accuracy_gate)
 _ON_THE_CARD = "recipe versions source license output fetch verify"
 STAGES = (
@@ -84,7 +84,7 @@ def release(name: str, recipe: Recipe, account: Account, *, until: str | None, r
 
 
 def start(name: str, recipe: Recipe, account: Account, *, until: str | None, refresh: bool, device: str) -> Known:
-    known: Known = settings(recipe, refresh) | {"name": name, "gate": None}
+    known: Known = settings(recipe, refresh) | {"name": name, "account": account, "gate": None}
     with carrying_the_result(known):
         known |= vars(preflight.plan(name, recipe, known["cache"], _stages_after(until), account, device))
     return known
@@ -129,7 +129,7 @@ def evaluate(name: str, recipe: Recipe, *, labels: str | None, predictions: Path
         if predictions:
             prediction_file.require_writable(predictions)
         dataset = preflight.locate_dataset(recipe, known["cache"])
-        found = origin.pin(origin.identify(name, known["cache"]), recipe.fetch.revision)
+        found = origin.pin(own.identify_model(name, known["cache"]), recipe.fetch.revision)
         given = {"label_set": labels, "resolution": recipe.configure.resolution}
         known["convert"] = origin.cached_files(found, known["cache"]).model_copy(update=given)
         known["sample"] = preflight.choose_photos(dataset, recipe, known["cache"])
@@ -197,7 +197,7 @@ def _result(known: Known, error: HubshipError | None) -> Result:
         format_reason=source and source.reason,
         training=source and source.training,
         blend=source and source.blend,
-        notes=source.notes if source else (),
+        notes=(*(source.notes if source else ()), *filter(None, [built and known["replaced"]])),
         folder=built and built.folder,
         verify=known.get("verify"),
         export=exported.checks if (exported := known.get("export")) else None,

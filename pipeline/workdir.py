@@ -10,18 +10,20 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 from filelock import FileLock
-from pydantic import ValidationError
 
 from pipeline import housekeeping, resources
-from pipeline.records import File, Record
+from pipeline.records import File, Record, Whereabouts
 
 _LIBRARIES = (
-    "hubship", "datasets", "evaluate", "huggingface_hub", "matplotlib", "ncnn", "numpy", "onnx", "onnxruntime",
-    "onnxscript", "pillow", "pnnx", "safetensors", "timm", "torch", "torchvision", "transformers",
+    "hubship", "datasets", "evaluate", "h5py", "huggingface_hub", "jinja2", "matplotlib", "ncnn", "numpy", "onnx",
+    "onnx-ir", "onnxruntime", "onnxscript", "pillow", "pnnx", "protobuf", "pyarrow", "pydantic", "pyyaml",
+    "safetensors", "timm", "torch", "torchvision", "transformers",
 )  # fmt: skip
+_PLACE_FIELDS = ("path", "folder", "dataset")  # those in which a record can repeat where its inputs were
 
 
 @cache
@@ -48,13 +50,22 @@ def _gpu_hint() -> list[object]:
     return [bool(shutil.which("nvidia-smi")), os.environ.get("CUDA_VISIBLE_DEVICES")]
 
 
-def _identity(value: object) -> object:
-    """What a value means for a key: a file is its content, wherever it lies."""
-    if isinstance(value, File):
-        return value.sha256
-    if isinstance(value, Cache):
-        return None
-    return dict(value) if isinstance(value, Record) else str(value)
+def _by_content(inputs: object) -> tuple[str, list[str]]:
+    """Return what the inputs are, as JSON in which a file is its hash, and in a fixed order where they are."""
+    places: list[str] = []
+
+    def encode(value: object) -> object:
+        if isinstance(value, File):
+            places.append(str(value.path))
+            return value.sha256
+        if isinstance(value, Path | Whereabouts):
+            places.append(str(value) if isinstance(value, Path) else value.name)
+            return None
+        if isinstance(value, Cache):
+            return None
+        return value.for_key() if isinstance(value, Record) else str(value)
+
+    return json.dumps(inputs, default=encode, sort_keys=True), places
 
 
 def _files(value: object) -> Iterator[File]:
@@ -63,6 +74,9 @@ def _files(value: object) -> Iterator[File]:
     elif isinstance(value, Record | dict):
         for field in dict(value).values():
             yield from _files(field)
+    elif isinstance(value, list):
+        for item in value:
+            yield from _files(item)
 
 
 class Cache:
@@ -72,11 +86,11 @@ class Cache:
 
     @staticmethod
     def key(inputs: object) -> str:
-        text = json.dumps([inputs, versions(), code_hash(), _gpu_hint()], default=_identity, sort_keys=True)
+        text = json.dumps([_by_content(inputs)[0], versions(), code_hash(), _gpu_hint()])
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def holds(self, name: str, inputs: object, returns: type[Record]) -> bool:
-        return not self.refresh and bool(_stored(self._entry(name, inputs), returns))
+        return not self.refresh and bool(_stored(self._entry(name, inputs), returns, inputs))
 
     def forget(self, name: str, inputs: object) -> None:
         """Make the next `step` with these inputs build again."""
@@ -90,7 +104,7 @@ class Cache:
         entry = self._entry(name, inputs)
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
-            if not self.refresh and (record := _stored(entry, returns)):
+            if not self.refresh and (record := _stored(entry, returns, inputs)):
                 housekeeping.touch(entry)
                 return record
             if self.refresh and housekeeping.may_be_in_use(entry):
@@ -99,7 +113,8 @@ class Cache:
             (entry / "files").mkdir(parents=True)
             try:
                 record = build(entry / "files")
-                (entry / "record.json").write_text(record.model_dump_json(), encoding="utf-8")
+                stored = {"places": _by_content(inputs)[1], "record": record.model_dump_json()}
+                (entry / "record.json").write_text(json.dumps(stored), encoding="ascii")
                 housekeeping.touch(entry)
             except BaseException:
                 shutil.rmtree(entry, ignore_errors=True)
@@ -107,9 +122,19 @@ class Cache:
             return record
 
 
-def _stored[R: Record](entry: Path, returns: type[R]) -> R | None:
+def _stored[R: Record](entry: Path, returns: type[R], inputs: object) -> R | None:
+    """Return the entry's record if its files are intact. Where it points at the inputs, it follows them."""
     try:
-        record = returns.model_validate_json((entry / "record.json").read_bytes())
-    except FileNotFoundError, ValidationError:  # never finished, or cut short by a kill
+        stored = json.loads((entry / "record.json").read_bytes())
+    except FileNotFoundError, ValueError:  # never finished, or cut short by a kill
         return None
-    return record if all(file.is_unchanged() for file in _files(record)) else None
+    moved = dict(zip(stored["places"], _by_content(inputs)[1], strict=True))
+
+    def follow(fields: dict[str, Any]) -> dict[str, Any]:
+        named = (name for name in _PLACE_FIELDS if isinstance(fields.get(name), str) and fields[name] in moved)
+        return fields | {name: moved[fields[name]] for name in named}
+
+    record = returns.model_validate(json.loads(stored["record"], object_hook=follow))
+    just_hashed = {(file.path, file.sha256) for file in _files(inputs)}
+    intact = all((file.path, file.sha256) in just_hashed or file.is_unchanged() for file in _files(record))
+    return record if intact else None

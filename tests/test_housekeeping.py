@@ -52,7 +52,7 @@ def test_a_refresh_takes_no_file_from_a_running_process(empty_cache):
     with housekeeping.in_use():
         theirs = use("a")
         ours = use("a", refresh=True)
-    assert (ours.path != theirs.path, theirs.path.stat().st_mtime_ns) == (True, theirs.mtime_ns)
+    assert (ours.path != theirs.path, File.at(theirs.path)) == (True, theirs)
     with housekeeping.in_use():
         assert use("a", refresh=True).path == theirs.path
 

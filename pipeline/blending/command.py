@@ -11,7 +11,7 @@ from pipeline import housekeeping
 from pipeline.blending import mixing
 from pipeline.errors import InputError
 from pipeline.formats import suffixes
-from pipeline.records import CARD, LABELS, WEIGHTS, Blend, License, Model, Origin, Parent, sha256_of
+from pipeline.records import CARD, LABELS, WEIGHTS, Blend, File, License, Model, Origin, Parent, sha256_of
 from pipeline.results import Blended
 from pipeline.sources import lineage
 from pipeline.training import run_folder
@@ -59,12 +59,14 @@ def run(a: str, b: str, alpha: float, out: Path) -> Blended:
 
 def _identify(typed: str) -> _Input:
     path = Path(typed).expanduser()
+    if path.exists() and not (suffixes.is_param(typed) or run_folder.is_checkpoint(typed)):
+        from pipeline.sources import origin
+
+        origin.tag_beside_a_path(typed, Cache())  # which raises if the name has two meanings
     if param := suffixes.param_of(path):
         released = suffixes.released_with(param, CARD)
-        local = Model(folder=param.parent, files={}) if released else None
-        return _Input(
-            "ncnn model", param, Origin(id=param.resolve().parent.name if released else param.name, local=local)
-        )
+        name, beside = (param.resolve().parent.name, {CARD: File.at(released)}) if released else (param.name, {})
+        return _Input("ncnn model", param, Origin(id=name, beside=beside))
     if suffixes.is_keras(typed) or run_folder.is_run(path):
         raise InputError(f"{typed} is no single model for PyTorch or ncnn.", "`collect` writes it as checkpoints.")
     if path.is_file() or run_folder.is_checkpoint(typed):
@@ -75,7 +77,7 @@ def _identify(typed: str) -> _Input:
 
 
 def _with_its_folder(one: _Input) -> _Input:
-    name = "/".join(one.path.resolve().parts[-2:]) if one.path.exists() else one.origin.id
+    name = "/".join(one.path.resolve().parts[-2:]) if one.path.exists() and not one.origin.is_tag else one.origin.id
     return one._replace(origin=one.origin.model_copy(update={"id": name}))
 
 
@@ -139,7 +141,7 @@ def _parent(one: _Input) -> Parent:
 def _stated(one: _Input) -> License:
     if blend := lineage.of(_weights(one.kind, one.path)):
         return blend.license
-    if one.kind != "release" and not one.origin.local:  # a bare file, for which the Hub's client need not be imported
+    if one.kind != "release" and not one.origin.beside:  # a bare file, for which the Hub's client need not be imported
         return License(id=None)
     from huggingface_hub import constants
 

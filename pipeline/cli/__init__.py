@@ -56,6 +56,7 @@ _PUBLISHING = (
     click.option("--pr/--no-pr", default=None, help="Open a pull request, or update the open one."),
     click.option("--tag", metavar="T", help="Tag the release's commit. An existing tag is never moved."),
     click.option("--replace", is_flag=True, default=None, help="Replace weights that hubship did not publish."),
+    click.option("--unnamed", is_flag=True, default=None, help="Guard --repo as one that hubship had named."),
 )
 _OWN = (
     click.option("--arch", metavar="NAME", help="The timm architecture of a checkpoint.  [default: the run's]"),

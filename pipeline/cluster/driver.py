@@ -2,7 +2,7 @@
 
 import os
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from pipeline.runner import Known
 RETRIES = 3  # of a model whose worker died
 
 
-def release(starts: Sequence[Callable[[], Known]], address: str) -> Iterator[Callable[[], Result]]:
+def release(starts: Sequence[Callable[[], Known]], address: str) -> Generator[Callable[[], Result]]:
     """Submits every model, then gives for each a function that waits for it and finishes it."""
     extras.require("--ray", "ray", extra="ray")
     with ExitStack() as stack:
@@ -51,7 +51,8 @@ def _raise(error: Exception) -> Result:
 
 def _key(known: Known) -> list[object]:
     skipped = [stage.name for stage in worker.STAGES if stage.name in known["skipped"]]
-    return [skipped, *(known[name] for name in ("source", "sample", "device", "precision", "exports"))]
+    dataset = known["sample"] and known["sample"].dataset.name  # which the records hold as text
+    return [skipped, dataset, *(known[name] for name in ("source", "sample", "device", "precision", "exports"))]
 
 
 def _finish(cluster: _Cluster, known: Known, task: Any) -> Result:

@@ -44,7 +44,7 @@ def prove(order: Order) -> shipping.Stages | HubshipError:
             if sample := known["sample"]:
                 unpack = partial(shipping.unpack_photos, sample, map(ray.get, order.photos))
                 # Never refreshed: another task on this machine may be reading them.
-                known["sample"] = workdir.Cache().step("shipped", sample, Sample, unpack)
+                known["sample"] = workdir.Cache().step("shipped", [sample, sample.dataset.name], Sample, unpack)
             runner.run_stages(map(_judged_on_the_driver, STAGES), known)
             return shipping.pack_stages(known, [stage.name for stage in STAGES])
     except HubshipError as error:

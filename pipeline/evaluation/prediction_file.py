@@ -1,5 +1,7 @@
-"""A copy of the per-photo predictions at a path of the user's choice."""
+"""The per-photo predictions: with the photos' names for the user, and without them for a release."""
 
+import csv
+import io
 import os
 import shutil
 from pathlib import Path
@@ -24,3 +26,13 @@ def require_writable(path: Path) -> None:
 def write(path: Path, predictions: File) -> None:
     with files.replacing(path) as partial:
         shutil.copyfile(predictions.path, partial)
+
+
+def without_names(predictions: File) -> bytes:
+    """Return the table with each photo's hash in place of its name, in an order that does not depend on the names."""
+    with predictions.path.open(encoding="utf-8", newline="") as stream:
+        header, *rows = csv.reader(stream)
+    nameless = ([sha256, sha256, *answers] for _, sha256, *answers in rows)
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([header, *sorted(nameless, key=lambda row: (row[2], row))])
+    return text.getvalue().encode()

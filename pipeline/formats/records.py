@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pipeline.records import Origin, Record
+from pipeline.records import Described, Record
 
 Shape = tuple[int, ...]
 
@@ -24,7 +24,7 @@ class NcnnReport(Record):
     problem: str | None  # why there was none
 
 
-class NcnnSource(Origin):
+class NcnnSource(Described):
     format: Literal["ncnn"] = "ncnn"
     reason: str = "it is in that format already"
     report: NcnnReport

@@ -4,10 +4,12 @@ import hashlib
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cached_property
 
-from huggingface_hub import RepoFile
+from huggingface_hub import RepoFile, constants, get_session
+from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from pipeline.errors import UnknownRepoError
+from pipeline.errors import MovedError, UnknownRepoError
 from pipeline.hub import client, download
 from pipeline.records import MANIFEST, Audience
 
@@ -34,8 +36,17 @@ class Head:
         unlisted = served_hashes(self.repo, self.commit, [name for name, listed in there.items() if not listed])
         return {name: listed or unlisted[name] for name, listed in there.items()}
 
+    @cached_property
     def manifest(self) -> bytes:
         return self.content(MANIFEST)
+
+    def ignored(self, names: Iterable[str]) -> list[str]:
+        """Return those of `names` that the Hub would leave out of a commit, by the repo's `.gitignore`."""
+        if not (rules := self.content(".gitignore")):
+            return []
+        from pathspec import GitIgnoreSpec
+
+        return sorted(GitIgnoreSpec.from_lines(rules.decode("utf-8-sig", "replace").splitlines()).match_files(names))
 
 
 def head(repo: str, revision: str | None = None) -> Head | None:
@@ -45,6 +56,8 @@ def head(repo: str, revision: str | None = None) -> Head | None:
         info = client.call(f"read {repo}", lambda: api.model_info(repo, revision=revision))
     except UnknownRepoError:
         return None
+    if info.id.lower() != repo.lower():
+        raise MovedError.of(repo, info.id)
     audience: Audience = "private" if info.private else "gated" if info.gated else "public"
     if not (commit := info.sha):
         return Head(repo, "", audience, {})
@@ -86,3 +99,14 @@ def pull_request(repo: str, author: str | None) -> int | None:
         ]
 
     return min(client.call(f"list the pull requests of {repo}", numbers), default=None)
+
+
+def validate_card(card: bytes) -> None:
+    """Ask the Hub whether it would take this card's metadata. That needs no token, and changes nothing."""
+
+    def request() -> None:
+        body, headers = {"content": card.decode(), "repoType": "model"}, build_hf_headers(token=client.writer().token)
+        hf_raise_for_status(get_session().post(f"{constants.ENDPOINT}/api/validate-yaml", json=body, headers=headers))
+
+    # Not `ModelCard.validate`, which sends its own rendering of the metadata and hides the Hub's status.
+    client.call("publish the card", request)

@@ -1,5 +1,6 @@
 """Reads of sources and datasets from the Hub, each pinned to a commit."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from huggingface_hub import HfApi, constants, get_session, hf_hub_url, try_to_lo
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError, RevisionResolutionError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validate_repo_id
 
-from pipeline.errors import ServiceError, UnreachableError
+from pipeline.errors import QuotaError, ServiceError, UnknownRepoError, UnreachableError
 from pipeline.hub import client
 from pipeline.progress import log
 from pipeline.records import CONFIG, File
@@ -32,7 +33,7 @@ def pin(repo: str, revision: str | None, kind: str = "model") -> str:
 
     try:
         return client.call(f"download {repo}" if kind == "model" else f"read the dataset {repo}", ask)
-    except UnreachableError as error:
+    except (UnreachableError, QuotaError) as error:
         with suppress(RevisionResolutionError):
             commit = resolve(local_files_only=True)
             log.warning("%s Going on with commit %s, which was seen last.", error.cause, commit)
@@ -44,13 +45,26 @@ def is_gated(repo: str, commit: str) -> bool:
     return bool(client.call(f"read {repo}", lambda: client.reader().model_info(repo, revision=commit)).gated)
 
 
+def is_public(repo: str) -> bool:
+    """Return whether someone without an account can see this model."""
+    try:
+        info = client.call(f"read {repo}", lambda: HfApi(library_name="hubship", token=False).model_info(repo))
+    except UnknownRepoError:
+        return False
+    return not info.private
+
+
 def may_be_repo(name: str) -> bool:
     """Whether `name` reads as NS/NAME, and not as a mistyped local path, which is none of the Hub's business."""
+    return is_repo_id(name) and not Path(name).parent.is_dir()
+
+
+def is_repo_id(name: str) -> bool:
     try:
         validate_repo_id(name)
     except ValueError:
         return False
-    return "/" in name and not Path(name).parent.is_dir()
+    return "/" in name and name.isascii()
 
 
 def listing(repo: str, commit: str, kind: str = "model") -> list[str]:
@@ -71,11 +85,19 @@ def weights(repo: str, commit: str, name: str) -> File:
     """A large file, compared with the Hub's hash of it: the client never checks what it has cached."""
     for again in (False, True):
         path = client.call(f"download {name} from {repo}", partial(_file, repo, commit, "model", name, again=again))
-        # The client names a cached file after its ETag, which for a large file is its SHA-256.
+        # The client names a cached file after its ETag.
         file, etag = File.at(path), path.readlink().name if path.is_symlink() else ""
-        if etag == file.sha256 or not re.fullmatch("[0-9a-f]{64}", etag):
+        if _has_etag(file, etag):
             return file
     raise ServiceError(f"{name} from {repo} arrived damaged twice.", "Check HF_ENDPOINT and any proxy on the way.")
+
+
+def _has_etag(file: File, etag: str) -> bool:
+    """Return whether a 64-digit ETag is the file's: its SHA-256, or git's id of it in a repo that uses SHA-256."""
+    if etag == file.sha256 or not re.fullmatch("[0-9a-f]{64}", etag):
+        return True
+    with file.path.open("rb") as stream:
+        return hashlib.file_digest(stream, partial(hashlib.sha256, b"blob %d\0" % file.size)).hexdigest() == etag
 
 
 def optional(repo: str, commit: str, name: str, kind: str = "model") -> Path | None:

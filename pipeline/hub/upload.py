@@ -38,6 +38,9 @@ def commit(
     additions = [CommitOperationAdd(name, it.path if isinstance(it, File) else it) for name, it in write.items()]
     where: dict[str, Any] = {"revision": revision, "create_pr": create_pr}
     api.preupload_lfs_files(parent.repo, additions, free_memory=False, **where)
+    # The client would commit the rest without a word, and has no public way to ask.
+    if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
+        raise ignored_error(parent.repo, ignored)
     for name, content in write.items():
         if isinstance(content, File) and not content.is_unchanged():
             raise CheckError(f"{name} changed while it was uploaded. Nothing was published.", "Build the folder again.")
@@ -46,6 +49,13 @@ def commit(
         parent.repo, operations, commit_message=message, parent_commit=parent.commit or None, **where
     )
     return done
+
+
+def ignored_error(repo: str, names: Iterable[str]) -> CheckError:
+    return CheckError(
+        f"The .gitignore of {repo} would keep files of the release out of the commit: {', '.join(names)}.",
+        "Remove those patterns from it, or choose another --repo.",
+    )
 
 
 def tag(repo: str, name: str, commit: str) -> None:

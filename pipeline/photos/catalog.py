@@ -126,11 +126,14 @@ def _local(path: Path, split: str | None, presets: dict[str, Preset]) -> Dataset
     declared = dataset_card.read(str(path), path / CARD if (path / CARD).is_file() else None, None)
     found = _contents(str(path), names, declared, split)
     title = "".join(character if character.isprintable() else "_" for character in path.name)
-    shown = f"{title}/{found['split']}" if found["split"] and path.is_dir() else title
+    private_split = bool(found["split"]) and not layout.is_usual_split(found["split"])
+    shown = f"{title}/{found['split']}" if found["split"] and path.is_dir() and not private_split else title
+    where = "are those of one split, and are not in this repo" if private_split else "are not in this repo"
     return Dataset(
         name=f"{shown} (local {found['kind']})",  # so that it cannot pass for the dataset that it is named after
         option=f"./{title}",
-        note=f"The photos are not in this repo. {_UNKNOWN_ORIGIN}",
+        note=f"The photos {where}. {_UNKNOWN_ORIGIN}",
+        private_split=private_split,
         label_set=label_set,
         path=root,
         stamp=local.stamp(root, found["files"]),

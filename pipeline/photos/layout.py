@@ -26,6 +26,10 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or "/." in name or "__MACOSX" in name
 
 
+def is_usual_split(name: str) -> bool:
+    return name.lower() in _SPLIT_WORDS
+
+
 def classify(where: str, names: Iterable[str]) -> tuple[Kind, list[str]]:
     """The container, and the files that hold photos."""
     names = sorted(name for name in names if not is_hidden(name))

@@ -1,12 +1,11 @@
 """Files on this machine: a dataset's folder, or the samples in the foolbox wheel."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
-from pipeline import extras
+from pipeline import extras, stamps
 from pipeline.errors import InputError
 from pipeline.photos import layout
 
@@ -41,9 +40,5 @@ def samples_path() -> Path:
 
 
 def stamp(root: Path, names: Iterable[str]) -> str:
-    """Changes when a file is added, removed, moved or rewritten, and reads none."""
-    digest = hashlib.sha256()
-    for name in names:
-        stat = os.stat(f"{root}/{name}")  # noqa: PTH116 (a Path per photo takes longer than the call)
-        digest.update(ascii((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)).encode())
-    return digest.hexdigest()
+    """Return a text that changes when one of these files is rewritten, without reading any."""
+    return stamps.of(f"{root}/{name}" for name in names)  # a Path for each photo would take longer than the call

@@ -16,7 +16,7 @@ class Photo(NamedTuple):
     file: str
     start: int  # its row in a parquet file, or its first byte in a tar file
     size: int  # its bytes in a tar file
-    id: str  # unique in its dataset, and safe to publish
+    id: str  # unique in its dataset; it is for the user, and is never published
     label: Label
 
 

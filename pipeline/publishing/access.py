@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
-from pipeline.errors import InputError, ServiceError
-from pipeline.hub import client, credentials, destination, upload
+from pipeline.errors import InputError, RefusedError, ServiceError
+from pipeline.hub import client, credentials, destination, download, upload
 from pipeline.hub.destination import Head
 from pipeline.progress import log
 from pipeline.recipe import Publish
@@ -31,45 +31,50 @@ def locate(settings: Publish, name: str, user: Account) -> Destination:
     """`name` is the repo's where the settings give only a namespace."""
     repo = settings.repo or f"{user()['name']}/"
     repo += name if repo.endswith("/") else ""
+    if not download.is_repo_id(repo):
+        raise InputError(f"The Hub takes no repo named {repo}.", "Give --repo NS/NAME.")
     if (trusted := credentials.trusted_repo()) and trusted.lower() != repo.lower() and not settings.dry_run:
         raise InputError(f"HF_OIDC_RESOURCE is {trusted}, so its token cannot write to {repo}.", "Make them the same.")
     # A trusted publisher has no account to ask for.
     author = user()["name"] if settings.pr and not trusted and client.may_write() else None
     log.info("destination: %s", repo)
-    return Destination(**settings.model_dump(exclude={"repo"}), repo=repo, author=author)
+    return Destination.model_validate(dict(settings, repo=repo, unnamed=not settings.names_its_repo, author=author))
 
 
 def require_write(target: Destination, head: Head | None, user: Account) -> None:
-    """Fail now if the commit would be refused later."""
+    """Raise if the token would be refused, as far as that shows without writing."""
     if credentials.trusted_repo():  # the Hub gave the token for this very repo
         if not head:
-            raise ServiceError(f"{target.repo} does not exist.", "A trusted publisher cannot create it; do that first.")
-        return
-    if head and (target.tag or not target.pr):  # anyone may propose, but not tag
+            raise RefusedError(f"{target.repo} does not exist.", "A trusted publisher cannot create it; do that first.")
+    elif head and (target.tag or not target.pr):  # anyone may propose, but not tag
         client.call(f"write to {target.repo}", lambda: client.writer().auth_check(target.repo, write=True))
-        return
-
-    token = user().get("auth", {}).get("accessToken", {})
-    if token.get("role") == "read":
-        raise ServiceError(
+    elif _token(user()).get("role") == "read":
+        raise RefusedError(
             f"Cannot write to {target.repo}: the Hub gives this token read access only.",
             "Set HF_TOKEN to a write token.",
         )
-    if not head and not _surely_may_create(user(), token, target.repo.partition("/")[0]):
-        upload.create(target.repo, public=bool(target.public))  # only the Hub knows; asking costs an empty repo
 
 
-def existing(target: Destination) -> Head:
-    """The repo's head, after creating the repo if need be."""
-    if not (head := destination.head(target.repo)):
+def require_create(target: Destination, user: Account) -> None:
+    """Raise if the repo cannot be created. Where only the Hub knows, asking it costs an empty repo."""
+    if not _surely_may_create(user(), target.repo.partition("/")[0]):
         upload.create(target.repo, public=bool(target.public))
-        head = destination.head(target.repo)
-    if not head:
+
+
+def _token(user: Mapping[str, Any]) -> Mapping[str, Any]:
+    return dict(user.get("auth", {}).get("accessToken", {}))
+
+
+def create(target: Destination) -> Head:
+    """Create the repo, unless someone else just did, and return its head."""
+    upload.create(target.repo, public=bool(target.public))
+    if not (head := destination.head(target.repo)):
         raise ServiceError(f"{target.repo} exists, but this token cannot see it.", "Choose another --repo.")
     return head
 
 
-def _surely_may_create(user: Mapping[str, Any], token: Mapping[str, Any], namespace: str) -> bool:
+def _surely_may_create(user: Mapping[str, Any], namespace: str) -> bool:
+    token = _token(user)
     writable = [org["name"] for org in user.get("orgs", []) if org.get("roleInOrg") in ("admin", "write")]
     if namespace not in (user["name"], *writable):
         return False

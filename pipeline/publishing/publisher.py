@@ -5,24 +5,26 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from pipeline.errors import CheckError, ServiceError
-from pipeline.hub import client, destination, upload
+from pipeline.errors import CheckError, InputError, MovedError, RefusedError, ServiceError
+from pipeline.hub import client, destination, licences, upload
 from pipeline.hub.destination import Head
 from pipeline.progress import log
 from pipeline.publishing import access, rules, update
+from pipeline.publishing.access import Account
 from pipeline.publishing.update import Update
-from pipeline.records import Changes, Delivery, Destination, Published, Record
+from pipeline.records import CARD, Changes, Delivery, Destination, Published, Record
 from pipeline.release.stored import Release
 from pipeline.workdir import Cache
 
 DRY_RUN = "this is a dry run"
 
 
-def deliver(release: Release, target: Destination, cache: Cache) -> Delivery:
+def deliver(release: Release, target: Destination, cache: Cache, account: Account) -> Delivery:
     release = release.named(target.repo)
     if target.dry_run:
-        return Delivery(changes=_preview(release, target), published=None)
+        return Delivery(changes=_preview(release, target, account), published=None)
 
+    require_publishable(release)
     push = _Push(release, target)
     published, done = client.call(f"commit to {target.repo}", push.attempt)
     # Also when nothing changed, or a rerun would pass a commit that failed here. A commit is immutable,
@@ -34,12 +36,19 @@ def deliver(release: Release, target: Destination, cache: Cache) -> Delivery:
     return Delivery(changes=push.sent[-1].changes if push.sent else done.changes, published=published)
 
 
-def _preview(release: Release, target: Destination) -> Changes:
-    main = destination.head(target.repo)
+def _preview(release: Release, target: Destination, account: Account) -> Changes:
+    """Return what a push would change, and why it would be refused. It asks all that a push asks before it writes."""
+    try:
+        main = destination.head(target.repo)
+    except MovedError as error:
+        return Changes(repo=target.repo, added=(), changed=(), removed=(), refusal=str(error))
     head, _, planned = _next_step(release, target, main)
     try:
+        require_publishable(release)
         _require_harmless(release, target, head, planned)
-    except CheckError as error:
+        if client.may_write():
+            access.require_write(target, main, account)
+    except (CheckError, InputError, RefusedError) as error:
         return planned.changes.model_copy(update={"refusal": str(error)})
     return planned.changes
 
@@ -53,16 +62,29 @@ def _next_step(release: Release, target: Destination, main: Head | None) -> tupl
     return main, None, planned
 
 
-def require_allowed(release: Release, target: Destination, main: Head | None) -> None:
+def require_publishable(release: Release) -> None:
+    """Raise if no repo may take the release."""
     release.require_claim()
-    rules.require_licence(release.license, rules.audience(target, main))
+    rules.require_labels(release.document["source"].get("notes", ()))
+    licences.require_valid(release.license)
+
+
+def warn_if_unpublishable(release: Release) -> None:
+    """Give a dry run's verdict where there is no destination to report on."""
+    try:
+        require_publishable(release)
+    except (CheckError, InputError) as error:
+        log.warning("A push would be refused. %s", error)
 
 
 def _require_harmless(release: Release, target: Destination, head: Head | None, planned: Update) -> None:
-    require_allowed(release, target, head)
+    rules.require_licence(release.license, rules.audience(target, head))
+    rules.require_fitting(target, head, release.identity, release.files)
     rules.require_consent(target, planned.foreign)
     if head and target.tag and destination.has_tag(target.repo, target.tag):
         _tagged_commit(release, target.repo, target.tag, head.commit if planned.is_empty else None)
+    if isinstance(card := planned.write.get(CARD), bytes):
+        destination.validate_card(card)
 
 
 @dataclass
@@ -73,7 +95,9 @@ class _Push:
 
     def attempt(self) -> tuple[Published, Update]:
         release, target = self.release, self.target
-        main = access.existing(target)
+        if not (main := destination.head(target.repo)):
+            _require_harmless(release, target, None, update.plan(release, target.repo, None))  # so no empty repo stays
+            main = access.create(target)
         head, number, planned = _next_step(release, target, main)
         if not head:
             raise ServiceError(f"{target.repo} is gone.", "Run the command again.")
@@ -117,10 +141,7 @@ def _tagged_commit(release: Release, repo: str, tag: str, holding: str | None) -
     tagged = destination.head(repo, tag)
     if tagged and holding and (tagged.commit == holding or update.plan(release, repo, tagged).is_empty):
         return tagged.commit
-    raise CheckError(
-        f"The tag {tag} of {repo} is on another commit ({tagged.commit[:12] if tagged else 'unknown'}).",
-        "A tag is never moved. Choose another --tag, or delete this one on the Hub.",
-    )
+    raise rules.tag_taken(repo, tag, tagged)
 
 
 def _read_back(work: Path, published: Published, hashes: dict[str, str]) -> Record:

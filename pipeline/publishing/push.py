@@ -5,7 +5,8 @@ from pathlib import Path
 from pipeline import housekeeping
 from pipeline.errors import reporting_file_errors
 from pipeline.hub import client, destination
-from pipeline.publishing import access, publisher, rules
+from pipeline.progress import log
+from pipeline.publishing import access, publisher
 from pipeline.recipe import Publish
 from pipeline.release import stored
 from pipeline.results import Result
@@ -16,27 +17,29 @@ def run(folder: Path, settings: Publish) -> Result:
     account, delivery = access.account(), None
     with reporting_file_errors(), stored.opened(folder) as release, housekeeping.in_use():
         source = release.document["source"]
+        if release.names_local_photos:
+            log.warning("Its predictions.csv holds the names of local photos. Build it again to keep them private.")
         if not settings.dry_run:
-            release.require_claim()
-            rules.require_labels(source.get("notes", ()))
+            publisher.require_publishable(release)
             access.require_token(settings)
         if settings.repo or client.may_write():
             target = access.locate(settings, source["name"], account)
             if not settings.dry_run:
-                publisher.require_allowed(release, target, head := destination.head(target.repo))
-                access.require_write(target, head, account)
-            delivery = publisher.deliver(release, target, Cache())
+                access.require_write(target, destination.head(target.repo), account)
+            delivery = publisher.deliver(release, target, Cache(), account)
+        else:
+            publisher.warn_if_unpublishable(release)
     return Result(
         ok=True,
         source=source["name"],
         revision=source["revision"],
         format=release.document["format"],
-        training=source.get("training"),
-        blend=source.get("blend"),
+        training=release.training,
+        blend=release.blend,
         notes=source.get("notes", ()),
         folder=folder,
         verify=release.verified,
-        export=release.document.get("export"),
+        export=release.exports,
         evaluate=release.score,
         smoke_test=release.smoke_test,
         gate=release.gate,

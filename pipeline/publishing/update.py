@@ -23,7 +23,7 @@ class Update:
 
 def plan(release: Release, repo: str, head: Head | None) -> Update:
     head = head or Head(repo, "", "private", {})
-    previous = head.manifest()
+    previous = head.manifest
     ours = listed_hashes(previous)
     there = head.hashes({*release.files, *ours})
 
@@ -35,7 +35,7 @@ def plan(release: Release, repo: str, head: Head | None) -> Update:
     write = {name: content for name, content in sorted(files.items()) if there.get(name) != hashes[name]}
 
     foreign = {name for name in write.keys() & there.keys() - {CARD} if there[name] != ours.get(name)}
-    foreign.update(rules.foreign_weights(head, previous) if write.keys() & rules.OUR_WEIGHTS else ())
+    foreign.update(rules.foreign_weights(head) if write.keys() & rules.OUR_WEIGHTS else ())
     changes = Changes(
         repo=repo,
         added=tuple(name for name in write if name not in there),

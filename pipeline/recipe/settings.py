@@ -171,7 +171,12 @@ class Publish(Record):
     pr: bool
     tag: Annotated[str, _TAG[0], _TAG[1]] | None
     replace: bool
+    unnamed: bool
     dry_run: bool
+
+    @property
+    def names_its_repo(self) -> bool:
+        return bool(self.repo and not self.repo.endswith("/") and not self.unnamed)
 
 
 class Recipe(Record):

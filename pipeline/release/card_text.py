@@ -59,7 +59,23 @@ def for_repo(content: bytes, repo: str) -> bytes:
     def named(code: re.Match[str]) -> str:
         return _LOADED.sub(lambda found: f'{found[1]}"{"hf-hub:" * ("create_model" in found[1])}{repo}"', code[0])
 
-    return _SNIPPET.sub(named, text).encode()
+    return _with_valid_lineage(_SNIPPET.sub(named, text).encode(), repo)
+
+
+def _with_valid_lineage(content: bytes, repo: str) -> bytes:
+    """Return the card without `repo` as its own base model, and without a merge of fewer than two."""
+    card = split(content)
+    stated = card.metadata.get("base_model") or []
+    stated = [stated] if isinstance(stated, str) else stated
+    parents = list(dict.fromkeys(parent for parent in stated if parent.lower() != repo.lower()))
+    metadata = card.metadata | ({"base_model": parents} if parents != stated else {})
+    if not parents:
+        metadata.pop("base_model", None)
+    if len(parents) < 2 and metadata.get("base_model_relation") == "merge":
+        del metadata["base_model_relation"]
+    if metadata == card.metadata:
+        return content
+    return join(yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True).rstrip(), card.lines)
 
 
 def escape(value: Any) -> str:

@@ -13,6 +13,7 @@ from pipeline.errors import CheckError, InputError
 from pipeline.progress import log
 from pipeline.records import MANIFEST, Built, File, listed_hashes, sha256_of
 from pipeline.release import manifest
+from pipeline.release.identity import Identity
 
 
 def require_writable(folder: Path) -> None:
@@ -24,6 +25,12 @@ def require_writable(folder: Path) -> None:
         raise InputError(
             f"{folder} exists, and is not a release folder that hubship made.", "Move it away, or choose another --out."
         )
+
+
+def other_release_in(folder: Path, ours: Identity) -> Identity | None:
+    """Return whose release the folder holds, if it is that of another source."""
+    there = Identity.in_manifest((folder / MANIFEST).read_bytes()) if (folder / MANIFEST).is_file() else None
+    return there if there and not ours.is_same_model(there) else None
 
 
 def locked(folder: Path) -> AbstractContextManager[object]:

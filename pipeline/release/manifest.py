@@ -14,15 +14,13 @@ from pipeline.records import (
     Fetched,
     File,
     Gate,
-    Given,
     License,
     Sample,
     Score,
     Source,
-    Training,
     Verified,
 )
-from pipeline.release import card_text
+from pipeline.release import card_text, identity
 
 FORMAT_VERSION = 1
 
@@ -49,7 +47,7 @@ def seal(document: Mapping[str, Any], card: bytes) -> bytes:
 
 def outline_in(content: bytes) -> card_text.Outline | None:
     try:
-        return card_text.Outline.model_validate(json.loads(content)["card"])
+        return card_text.Outline.model_validate(json.loads(content)["card"], extra="ignore")
     except ValueError, LookupError, TypeError:  # absent, or someone else's file
         return None
 
@@ -76,11 +74,9 @@ def render(
     settings["fetch"]["revision"] = source.revision
     settings["evaluate"] |= {
         "dataset": sample.dataset.option if sample else "auto",
-        "split": sample.dataset.split if sample else None,
+        "split": sample.dataset.published_split if sample else None,
     }
-    inputs: Mapping[str, File | Given | Training] = {file.name: file for file in source.given} or fetched.model.files
-    if source.training:
-        inputs = {source.training.checkpoint: source.training}
+    inputs = identity.inputs_of(source, fetched.model.files)
     document = {
         "format_version": FORMAT_VERSION,
         "format": source.format,

@@ -91,8 +91,8 @@ def render_ncnn(source: NcnnSource, license: License, verified: Verified, recipe
 
 
 def _metadata(source: Source | NcnnSource, license: License, **more: Any) -> ModelCardData:
-    parents = [parent.repo for parent in source.blend.parents if parent.repo] if source.blend else []
-    more |= {"base_model_relation": "merge"} if parents else {}
+    parents = list(dict.fromkeys(parent.repo for parent in source.blend.parents if parent.repo)) if source.blend else []
+    more |= {"base_model_relation": "merge"} if len(parents) > 1 else {}
     return ModelCardData(
         license=license.id,
         license_name=license.name,
@@ -148,7 +148,7 @@ def _command(
     unflagged = recipe.export.model_copy(update={"formats": []}) != defaults.export or shaping.input_shapes
     options = ["--skip", "evaluate"] if isinstance(source, Source) and source.labels.are_known and not scored else []
     if sample:
-        split = ["--split", sample.dataset.split] if sample.dataset.split else []
+        split = ["--split", sample.dataset.published_split] if sample.dataset.published_split else []
         options += ["--dataset", sample.dataset.option, *split, "--limit", str(sample.size), "--seed", str(sample.seed)]
         options += ["--dataset-labels", settings.dataset_labels] if settings.dataset_labels else []
         options += (

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,8 +10,23 @@ from typing import Any, Self
 
 from pipeline.errors import CheckError, InputError
 from pipeline.progress import log
-from pipeline.records import CARD, MANIFEST, File, Gate, License, Score, Verified, listed_hashes
+from pipeline.records import (
+    CARD,
+    MANIFEST,
+    PREDICTIONS,
+    Blend,
+    ExportCheck,
+    File,
+    Gate,
+    License,
+    Record,
+    Score,
+    Training,
+    Verified,
+    listed_hashes,
+)
 from pipeline.release import card_text, folder, manifest
+from pipeline.release.identity import Identity
 
 _IN_MEMORY = 32_000_000  # bytes; what was hashed is then surely what is sent
 _PLAIN_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
@@ -28,6 +43,10 @@ class Release:
     score: Score | None
     smoke_test: bool
     gate: Gate | None
+    exports: tuple[ExportCheck, ...] | None
+    training: Training | None
+    blend: Blend | None
+    identity: Identity
 
     @property
     def title(self) -> str:
@@ -35,6 +54,13 @@ class Release:
         return ("Release {name} from {repo}@{revision:.12}" if source["revision"] else "Release {name}").format_map(
             source
         )
+
+    @property
+    def names_local_photos(self) -> bool:
+        """Whether it is from before photos were identified by their hash, and was scored on local ones."""
+        table = self.files.get(PREDICTIONS)
+        is_local = self.score and "(local " in self.score.dataset
+        return bool(is_local and isinstance(table, bytes) and not re.match(rb".*\n([0-9a-f]{64}),\1,", table))
 
     def named(self, repo: str) -> Self:
         """With a card whose snippets load `repo`."""
@@ -86,14 +112,23 @@ def _read(path: Path) -> Release:
         raise CheckError(
             f"In {path}, changed or missing since it was verified: {', '.join(changed)}.", _REBUILD + advice
         )
-    tops = {name.partition("/")[0] for name in hashes}
-    if extra := sorted(entry.name for entry in path.iterdir() if entry.name not in tops and entry.name[0] != "."):
+    if extra := sorted(_unlisted(path, "", hashes)):
         log.warning("Not part of the release, and not published: %s", ", ".join(extra))
 
     try:
         return _parse(document, files)
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"{path / MANIFEST} cannot be read: {str(error)[:200]}", _REBUILD) from error
+
+
+def _unlisted(folder: Path, prefix: str, listed: Collection[str]) -> Iterator[str]:
+    """Yield what a user added. A folder that holds nothing of the release is named as a whole."""
+    for entry in folder.iterdir():
+        name = prefix + entry.name
+        if any(known.startswith(f"{name}/") for known in listed):
+            yield from _unlisted(entry, f"{name}/", listed)
+        elif name not in listed and not entry.name.startswith("."):
+            yield name
 
 
 def _load(path: Path, name: str) -> File | bytes | None:
@@ -105,10 +140,26 @@ def _load(path: Path, name: str) -> File | bytes | None:
 
 
 def _parse(document: dict[str, Any], files: dict[str, File | bytes]) -> Release:
-    score, card = dict(document["evaluate"] or {}), files[CARD]
-    smoke_test = score.pop("smoke_test", False)
-    verified, gate = Verified(**document["verify"]), document["gate"] and Gate(**document["gate"])
+    source, card, verified = document["source"], files[CARD], _record(Verified, document["verify"])
     if not (isinstance(card, bytes) and verified.checks and all(check.ok for check in verified.checks)):
         raise CheckError("The release did not pass its checks.", _REBUILD)
-    license = License(**document["license"])
-    return Release(files, card, document, license, verified, Score(**score) if score else None, smoke_test, gate)
+    if not (identity := Identity.in_manifest(json.dumps(document).encode())):
+        raise ValueError("it names no source")
+    return Release(
+        files=files,
+        card=card,
+        document=document,
+        license=_record(License, document["license"]),
+        verified=verified,
+        score=document["evaluate"] and _record(Score, document["evaluate"]),
+        smoke_test=(document["evaluate"] or {}).get("smoke_test", False),
+        gate=document["gate"] and _record(Gate, document["gate"]),
+        exports=tuple(_record(ExportCheck, export) for export in document.get("export") or ()) or None,
+        training=source.get("training") and _record(Training, source["training"]),
+        blend=source.get("blend") and _record(Blend, source["blend"]),
+        identity=identity,
+    )
+
+
+def _record[R: Record](kind: type[R], fields: object) -> R:
+    return kind.model_validate(fields, extra="ignore")  # a later hubship may add keys at any depth

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 from pipeline import families
 from pipeline.errors import InputError
@@ -10,11 +11,13 @@ from pipeline.families.structure import NotRepresentableError, require
 from pipeline.models import labels, pretrained, processor
 from pipeline.recipe import Configure
 from pipeline.records import PLACEHOLDERS, Blueprint, Choice, Format, Labels, Model, Origin, Source
-from pipeline.sources import label_file, loading, timm_model, twin
+from pipeline.sources import label_file, loading, local_paths, timm_model, twin
 
 _ASKED = "that format was asked for"
-# A local path, and what would send a consumer to code elsewhere.
-_NOT_KEPT = re.compile(r"_.*|auto_map|custom_pipelines|attn_implementation|torch_dtype|transformers_version")
+# Where the model was loaded from, and what would send a consumer to code elsewhere.
+_NOT_KEPT = re.compile(
+    r"_.*|name_or_path|auto_map|custom_pipelines|attn_implementation|torch_dtype|transformers_version"
+)
 
 
 def of_tag(name: str, settings: Configure) -> Choice:
@@ -92,13 +95,20 @@ def _by_structure(shape: str) -> Choice:
     return Choice(format="transformers", reason=reason, family=family.name)
 
 
+def _publishable(config: dict[str, Any]) -> dict[str, Any]:
+    """Return a Transformers config without its local paths, in the configs of its parts too."""
+    kept = local_paths.without({key: value for key, value in config.items() if not _NOT_KEPT.fullmatch(key)})
+    parts = {key: value for key, value in kept.items() if "config" in key and isinstance(value, dict)}
+    return kept | {key: _publishable(part) for key, part in parts.items()}
+
+
 def _from_transformers(name: str, model: Model, outputs: int, asked: str) -> tuple[Blueprint, Choice]:
     config = pretrained.config(model.folder)
     try:
         data = processor.for_timm(loading.preprocessing_settings(model)) | {"num_classes": outputs}
         if asked != "timm":
             processor.portable(data)
-            own = {key: value for key, value in loading.config(model).items() if not _NOT_KEPT.fullmatch(key)}
+            own = _publishable(loading.config(model))
             kept = Blueprint(architecture=config.model_type, model_args=own | {"dtype": "float32"}, pretrained_cfg=data)
             return kept, Choice(format="transformers", reason="it is in that format already")
         if not (family := families.known().get(config.model_type)):

@@ -15,6 +15,6 @@ def path_of(weights: Path) -> Path:
 def of(weights: Path) -> Blend | None:
     """None also where the weights have changed since."""
     with suppress(FileNotFoundError, ValidationError):
-        found = Blend.model_validate_json(path_of(weights).read_bytes())
+        found = Blend.model_validate_json(path_of(weights).read_bytes(), extra="ignore")
         return found if found.sha256 == sha256_of(weights) else None
     return None

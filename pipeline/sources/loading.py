@@ -18,7 +18,7 @@ from pipeline.families import rules
 from pipeline.formats import legacy_checkpoint
 from pipeline.models import labels, pretrained, probes, processor
 from pipeline.records import CONFIG, Blueprint, Labels, Model, Source
-from pipeline.sources import label_file, timm_model
+from pipeline.sources import label_file, local_paths, timm_model
 
 type Transform = Callable[[Image.Image], torch.Tensor]
 
@@ -93,8 +93,12 @@ def blueprint(model: Model) -> Blueprint:
             raise InputError(f"timm {timm.__version__} has no architecture {architecture!r}.", "Try a newer timm.")
         cfg.setdefault("num_classes", 1000)
     kept = {key: value for key, value in cfg.items() if value is not None and key not in _WHERE_FROM | _LABELLING}
-    kept = processor.at_resolution(kept, model.resolution)
-    return Blueprint(architecture=architecture, model_args=model_args, pretrained_cfg=json.loads(json.dumps(kept)))
+    kept = processor.at_resolution(local_paths.without(kept), model.resolution)
+    return Blueprint(
+        architecture=architecture,
+        model_args=local_paths.without(model_args),
+        pretrained_cfg=json.loads(json.dumps(kept)),
+    )
 
 
 def outputs(model: Model) -> int:

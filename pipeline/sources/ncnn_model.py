@@ -16,10 +16,11 @@ from pipeline.sources import label_file
 
 def copy(work: Path, origin: Origin, param: Path) -> Origin:
     ncnn.read(param).write(work / NCNN_PARAM)
-    for path in filter(None, (suffixes.released_with(param, name) for name in (CARD, LABELS))):
-        shutil.copyfile(path, work / path.name)
+    released = filter(None, (suffixes.released_with(param, name) for name in (CARD, LABELS)))
+    beside = {path.name: File.at(shutil.copyfile(path, work / path.name)) for path in released}
     local = Model(folder=work, files={name: File.at(work / name) for name in (NCNN_PARAM, NCNN_BIN)})
-    return origin.model_copy(update={"local": local, "given": (Given.at(param), Given.at(suffixes.bin_of(param)))})
+    given = (Given.at(param), Given.at(suffixes.bin_of(param)))
+    return origin.model_copy(update={"local": local, "beside": beside, "given": given})
 
 
 def describe(origin: Origin, files: Model, settings: Configure, labels: str | Sequence[str] | None) -> NcnnSource:
@@ -40,8 +41,8 @@ def describe(origin: Origin, files: Model, settings: Configure, labels: str | Se
         if values and len(values) not in (1, found.in_channels):
             raise InputError(f"configure.{name} has {len(values)} values, and not one per channel.", "Correct it.")
     names: Sequence[str] = ()
-    if not labels and (files.folder / LABELS).is_file():
-        names = (files.folder / LABELS).read_text(encoding="utf-8").splitlines()
+    if not labels and LABELS in origin.beside:
+        names = origin.beside[LABELS].path.read_text(encoding="utf-8").splitlines()
     if labels and labels != label_file.NONE:
         from pipeline.models import labels as known
 

@@ -1,11 +1,14 @@
 """From what a user typed to a model's files on this machine. Only a timm name imports torch."""
 
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline.errors import InputError, UnknownRepoError
+from pipeline.formats import suffixes
 from pipeline.hub import download
-from pipeline.records import CONFIG, WEIGHTS, File, Model, Origin, Record
+from pipeline.records import CARD, CONFIG, WEIGHTS, File, Model, Origin, Record
+from pipeline.training import run_folder
 from pipeline.workdir import Cache
 
 _PICKLED = "pytorch_model.bin"
@@ -17,11 +20,14 @@ class _Lookup(Record):
 
 
 def identify(typed: str, cache: Cache) -> Origin:
-    """Makes no request. A folder wins over a Hub repo or timm name that is spelled the same."""
+    """Makes no request. A folder wins over a Hub repo that is spelled the same."""
+    if found := tag_beside_a_path(typed, cache):
+        return found
     if (folder := Path(typed).expanduser().absolute()).is_dir() and typed:
         names = _needed(typed, (path.name for path in folder.iterdir()))
         local = Model(folder=folder, files={name: File.at(folder / name) for name in names})
-        return Origin(id=folder.resolve().name, local=local)
+        beside = {CARD: File.at(folder / CARD)} if (folder / CARD).is_file() else {}
+        return Origin(id=folder.resolve().name, local=local, beside=beside)
 
     name = typed.strip().removeprefix("hf-hub:")
     is_path = bool(set(name).intersection("/\\"))
@@ -31,6 +37,27 @@ def identify(typed: str, cache: Cache) -> Origin:
     if not download.may_be_repo(name):
         raise InputError(f"The model {typed} is not a folder.", _KINDS)
     return Origin(id=name, repo=name)
+
+
+def tag_beside_a_path(typed: str, cache: Cache, out: Path | None = None) -> Origin | None:
+    """Return the timm model that `typed` names, if something of that name also lies in the working directory.
+
+    Raises if that could be a source too. It cannot if it holds no model, or if it is the model's release in `out`.
+    """
+    path = Path(typed)
+    is_model_file = run_folder.is_checkpoint(typed) or suffixes.is_keras(typed) or suffixes.is_param(typed)
+    if is_model_file or not re.fullmatch(r"(?i)(timm/)?\w[\w.-]*", typed) or not path.exists():
+        return None
+    if not (found := tag(typed, cache)):
+        return None
+    is_source = path.is_file() or (path / CONFIG).is_file() or suffixes.param_of(path) or run_folder.is_run(path)
+    if is_source and not (out and (out / found.name).resolve() == path.resolve()):
+        kind = "file" if path.is_file() else "folder"
+        raise InputError(
+            f"{typed} is both a {kind} here and the name of a timm model.",
+            f"Write ./{typed} for the {kind}, or {'hf-hub:' if '/' in typed else 'timm/'}{typed} for timm's model.",
+        )
+    return found
 
 
 def tag(typed: str, cache: Cache, *, required: bool = False) -> Origin | None:

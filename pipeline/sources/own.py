@@ -1,7 +1,6 @@
 """A user's own weights, and adapted ones, as a model folder in the cache. Imports torch only on a miss."""
 
 import re
-import unicodedata
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -9,9 +8,9 @@ from pipeline import extras
 from pipeline.errors import InputError
 from pipeline.formats import suffixes
 from pipeline.hub import download
-from pipeline.recipe import Recipe
-from pipeline.records import MANIFEST, WEIGHTS, File, Origin
-from pipeline.sources import label_file, lineage, origin
+from pipeline.recipe import Recipe, load
+from pipeline.records import CARD, LABELS, WEIGHTS, File, Origin
+from pipeline.sources import label_file, lineage, names, origin
 from pipeline.training import run_folder
 from pipeline.training.run_folder import Run
 from pipeline.workdir import Cache
@@ -26,8 +25,7 @@ _GENERIC = re.compile(
 def identify(typed: str, recipe: Recipe, cache: Cache) -> Origin:
     """Any SOURCE. Makes no request."""
     path, hub_file = Path(typed).expanduser().absolute(), _HUB_FILE.fullmatch(typed)
-    # With `--out .`, a release's folder is spelled like its tag.
-    if typed == path.name and path.exists() and (tag := origin.tag(typed, cache)):
+    if tag := origin.tag_beside_a_path(typed, cache, Path(recipe.out).expanduser()):
         found = tag
     elif download.is_url(typed):
         if suffixes.is_param(urlsplit(typed).path):
@@ -41,6 +39,8 @@ def identify(typed: str, recipe: Recipe, cache: Cache) -> Origin:
         found = Origin(id=release_name(typed), checkpoint=str(path))
     elif not (run_folder.is_checkpoint(typed) or suffixes.is_keras(typed)) or path.is_dir():
         found = origin.identify(typed, cache)
+        if found.local:
+            found = found.model_copy(update={"id": names.for_repo(found.id)})
     elif hub_file and download.may_be_repo(hub_file[1]) and not Path(hub_file[1]).is_dir():
         found = Origin(id=release_name(typed), repo=hub_file[1], checkpoint=hub_file[2])
     else:
@@ -50,6 +50,17 @@ def identify(typed: str, recipe: Recipe, cache: Cache) -> Origin:
     _refuse_idle_options(found, recipe)
     sizes = {"ch": recipe.configure.in_chans, "cls": recipe.configure.num_classes}
     return found.model_copy(update={"suffix": "".join(f"-{size}{unit}" for unit, size in sizes.items() if size)})
+
+
+def identify_model(typed: str, cache: Cache) -> Origin:
+    """Return the MODEL of `evaluate` or `verify`. A run's folder stands for the weights that `run` would release."""
+    run = Run(Path(typed).expanduser())
+    if typed and not origin.tag_beside_a_path(typed, cache) and run_folder.is_run(run.folder):
+        is_damaged_model = not run.has_log() and [path.name for path in run.checkpoints] == [WEIGHTS]
+        if not is_damaged_model:
+            defaults = load([], {})
+            return prepare(identify(typed, defaults, cache), defaults, cache)
+    return origin.identify(typed, cache)
 
 
 def _refuse_idle_options(found: Origin, recipe: Recipe) -> None:
@@ -86,8 +97,7 @@ def release_name(typed: str) -> str:
         name = path.resolve().parent.name
     if path.is_file() and _GENERIC.fullmatch(name) and Run(path.parent).has_log():
         name = f"{path.resolve().parent.name}-{name}"
-    name = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", name))  # without accents
-    return re.sub(r"[^A-Za-z0-9_.-]+|[.-]{2,}", "-", name)[:80].strip(".-") or "model"
+    return names.for_repo(name)
 
 
 def prepare(pinned: Origin, recipe: Recipe, cache: Cache) -> Origin:
@@ -100,15 +110,7 @@ def prepare(pinned: Origin, recipe: Recipe, cache: Cache) -> Origin:
     if pinned.checkpoint:
         if pinned.kind != "pytorch":
             extras.require(pinned.id, "h5py" if pinned.kind == "keras" else "ncnn", extra=pinned.kind)
-        path = _on_disk(pinned, cache)
-        # A download's neighbours are other downloads.
-        run = Run.around(path) if pinned.kind == "pytorch" and pinned.checkpoint == str(path) else None
-        weights = suffixes.bin_of(path) if pinned.kind == "ncnn" else path
-        named = pinned.model_copy(update={"checkpoint": None, "blend": lineage.of(weights)})
-        read = filter(None, (path, weights, suffixes.released_with(path, MANIFEST)))
-        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in read if file.exists()]
-        key = [named, path, stamps, run and run.stamp(), recipe.fetch, shaping]
-        ready = cache.step("checkpoint", key, Origin, lambda work: _import(work, named, path, run, recipe))
+        ready = _imported(pinned, recipe, shaping, cache)
 
     def adapt(work: Path) -> Origin:
         from pipeline.sources import adapting
@@ -118,6 +120,27 @@ def prepare(pinned: Origin, recipe: Recipe, cache: Cache) -> Origin:
     if ready.kind != "ncnn" and (settings.in_chans or settings.num_classes or settings.preprocessing()):
         return cache.step("adapt", [ready, shaping], Origin, adapt)
     return ready
+
+
+def _imported(pinned: Origin, recipe: Recipe, shaping: object, cache: Cache) -> Origin:
+    """Return the checkpoint, run, Keras file or ncnn model as a model folder in the cache."""
+    path = _on_disk(pinned, cache)
+    # A download's neighbours are other downloads.
+    run = Run.around(path) if pinned.kind == "pytorch" and pinned.checkpoint == str(path) else None
+    weights = suffixes.bin_of(path) if pinned.kind == "ncnn" else path
+    named = pinned.model_copy(update={"checkpoint": None, "blend": lineage.of(weights)})
+    beside = (suffixes.released_with(path, name) for name in (CARD, LABELS))
+    read = {file.name: File.at(file) for file in {path, weights, *filter(None, beside)} if file.is_file()}
+    around = run and run.stamp(with_checkpoints=path.is_dir())
+    steps = [run_folder.step_in_name(path, unit) for unit in ("epoch", "iter")]  # which may be in its folder's name
+
+    def build(work: Path) -> Origin:
+        ready = _import(work, named, path, run, recipe)
+        for name in (name for name, file in read.items() if not file.is_unchanged()):
+            raise InputError(f"{name} changed while it was read.", "Wait until it is saved, and run the command again.")
+        return ready
+
+    return cache.step("checkpoint", [named, read, around, steps, recipe.fetch, shaping], Origin, build)
 
 
 def _import(work: Path, named: Origin, path: Path, run: Run | None, recipe: Recipe) -> Origin:

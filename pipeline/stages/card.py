@@ -3,6 +3,7 @@
 from functools import partial
 from pathlib import Path
 
+from pipeline.evaluation import prediction_file
 from pipeline.recipe import Recipe
 from pipeline.records import (
     CARD,
@@ -45,13 +46,13 @@ def run(
     evaluate: Evaluated | None,
     gate: Gate | None,
 ) -> Built:
-    score = evaluate.score if evaluate else None
+    score = evaluate.score.model_copy(update={"split": sample.dataset.published_split}) if evaluate and sample else None
     smoke_test = bool(score and recipe.evaluate.is_smoke_test(score.images))
     files: dict[str, File | bytes] = {**convert.files, **(export.files if export else {})}
     if source.curves:
         files[CURVES] = source.curves
     if evaluate:
-        files[PREDICTIONS] = evaluate.predictions
+        files[PREDICTIONS] = prediction_file.without_names(evaluate.predictions)
         files[PLOT] = cache.step("plot", [score, smoke_test], File, partial(_plot, evaluate.score, smoke_test))
     files[CARD] = card = model_card.render(
         source=source,

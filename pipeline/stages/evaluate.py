@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from pipeline.evaluation import contents
 from pipeline.evaluation.feed import Feed
 from pipeline.models import steps
 from pipeline.photos import selection
@@ -18,6 +19,7 @@ def run(work: Path, cache: Cache, convert: Model, sample: Sample, device: str, p
         from pipeline.evaluation import report, scoring
 
         scored = scoring.run(convert, sample, feed, device, precision)
+    contents.require_same(sample, scored.hashes)
     report.write_predictions(work / PREDICTIONS, photos, scored)
     return Evaluated(score=report.score(work, sample, photos, scored), predictions=File.at(work / PREDICTIONS))
 

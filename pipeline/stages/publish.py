@@ -3,12 +3,13 @@
 from pipeline.errors import CheckError, ServiceError
 from pipeline.progress import log
 from pipeline.publishing import publisher
+from pipeline.publishing.access import Account
 from pipeline.records import MANIFEST, Built, Delivery, Destination
 from pipeline.release import manifest, stored
 from pipeline.workdir import Cache
 
 
-def run(cache: Cache, destination: Destination, card: Built) -> Delivery | None:
+def run(cache: Cache, account: Account, destination: Destination, card: Built) -> Delivery | None:
     with stored.opened(card.folder) as release:
         if manifest.sha256(release.files[MANIFEST]) != card.hashes[MANIFEST]:
             raise CheckError(
@@ -16,7 +17,7 @@ def run(cache: Cache, destination: Destination, card: Built) -> Delivery | None:
                 "Give each run its own --out, or run the command again.",
             )
         try:
-            return publisher.deliver(release, destination, cache)
+            return publisher.deliver(release, destination, cache, account)
         except ServiceError as error:
             if not destination.dry_run:
                 raise

@@ -16,6 +16,7 @@ from pipeline.training.records import CheckpointReport, WeightsReport
 type Tensors = dict[str, torch.Tensor]
 
 MARK = "hubship_weights"  # an attribute of a state dict that `collect` wrote: which weights it holds
+RECORDS = ("arch", "args", "config", "hyper_parameters", "meta")  # the entries that say what the model is
 
 _WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.(module\.)*")
 _COUNTERS = ("n_averaged", "steps")

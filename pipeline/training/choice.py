@@ -27,6 +27,7 @@ class Pick(NamedTuple):
     step: int | None
     score: float | None = None
     notes: tuple[str, ...] = ()
+    is_best: bool = True  # by its score or its name; otherwise it is merely the last
 
 
 class Chooser:
@@ -97,9 +98,8 @@ class Chooser:
             )
         kind = kinds[0] if len(kinds) == 1 else held[0]
         checkpoint.read(path).tensors(kind)  # which says so if they are absent
-        return Pick(
-            path, kind, last, notes=("No checkpoint has a score, so this is the last.",) * (len(self.steps) > 1)
-        )
+        notes = ("No checkpoint has a score, so this is the last.",) if len(self.steps) > 1 else ()
+        return Pick(path, kind, last, notes=notes, is_best=False)
 
     def _named_best(self, asked: str | None) -> Pick | None:
         """Where no log decides, the file that the saver itself calls the best."""

@@ -5,13 +5,16 @@ import tempfile
 from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pipeline.errors import CheckError, InputError
 from pipeline.formats import suffixes
 from pipeline.records import Kind, sha256_of
 from pipeline.training.records import Collected, CollectedFile
-from pipeline.training.run_folder import Run, is_transformers
+from pipeline.training.run_folder import SETTINGS, Run, is_transformers
+
+if TYPE_CHECKING:
+    from pipeline.training.choice import Chooser, Pick
 
 
 class _Item(NamedTuple):
@@ -19,6 +22,14 @@ class _Item(NamedTuple):
     entry: CollectedFile
     keep: tuple[Kind, ...] = ()  # the weights that it is stripped to; none for a plain copy
     state: dict[str, Any] | None = None  # what is written in its place
+
+
+class _Wanted(NamedTuple):
+    role: str
+    path: Path
+    step: int | None
+    keep: tuple[Kind, ...]
+    score: float | None
 
 
 def run(
@@ -49,6 +60,9 @@ def run(
     if given.is_file() and suffixes.is_keras(given.name):
         items.append(_from_keras(given, notes))
     elif not logs_only:
+        if given.is_file() and not is_transformers(given) and out.resolve() != source.folder.resolve():
+            settings = source.files(SETTINGS)
+            items += [_Item(path, _entry(source.folder, path, Path(path.name), "config")) for path in settings]
         items += _checkpoints(source, given, weights, metric, whole, notes)
 
     if not dry_run:
@@ -77,24 +91,22 @@ def _checkpoints(
     from pipeline.training.choice import Chooser
 
     chooser = Chooser(source, source.checkpoints if given.is_dir() else [given], metric, alone=not given.is_dir())
-    last, last_step = chooser.last()
-    if weights:
-        checkpoint.read(last).tensors(weights)  # which says so if they are absent
-    kinds = (weights,) if weights else chooser.kinds(last)
-    wanted: list[tuple[str, Path, int | None, tuple[Kind, ...], float | None]]
-    wanted = [("last" if given.is_dir() else weights or "weights", last, last_step, kinds, None)]
-    for kind in ((weights,) if weights else ("raw", "ema")) if given.is_dir() else ():
-        if best := chooser.best(kind):
-            wanted.insert(-1, (f"best_{kind}", best.path, best.step, (kind,), best.score))
-            notes += best.notes
-    if given.is_dir() and len(wanted) == 1:
+    released = chooser.pick(weights)
+    wanted = _best(chooser, weights, released, notes) if given.is_dir() else []
+    if not wanted or any(step is not None for step in chooser.steps.values()):  # or no file is known to be the last
+        last, step = chooser.last()
+        if weights:
+            checkpoint.read(last).tensors(weights)  # which says so if they are absent
+        role: str = "last" if given.is_dir() else weights or "weights"
+        wanted.append(_Wanted(role, last, step, (weights,) if weights else chooser.kinds(last), None))
+    if [one.role for one in wanted] == ["last"]:
         notes.append("No checkpoint has a score in the log, so only the last is kept.")
 
     for role, path, step, keep, score in wanted:
         stem = f"{role}_{chooser.unit}_{step}" if step is not None else role
         stem = stem if given.is_dir() else f"{path.name.partition('.')[0]}_{role}"
         about = {"step": step, "weights": keep, "metric": chooser.metric if score is not None else None, "score": score}
-        if is_transformers(path) and (path.parent != source.folder or not given.is_dir()):
+        if is_transformers(path):
             files = sorted(path.parent.iterdir()) if whole else [path, *path.parent.glob("*config.json")]
             for file in filter(Path.is_file, files):
                 yield _Item(file, _entry(source.folder, file, Path(stem, file.name), role, **about))
@@ -102,6 +114,15 @@ def _checkpoints(
             yield _Item(path, _entry(source.folder, path, Path(stem + _suffix(path)), role, **about))
         else:
             yield _Item(path, _entry(source.folder, path, Path(f"{stem}.pth"), role, **about), keep)
+
+
+def _best(chooser: Chooser, weights: Kind | None, released: Pick, notes: list[str]) -> list[_Wanted]:
+    """Return the best weights of each kind. They include those that `run` releases, which may have no score."""
+    picks = list(filter(None, map(chooser.best, (weights,) if weights else ("raw", "ema"))))
+    if released.score is None and released.is_best:
+        picks.append(released)
+    notes += [note for pick in picks for note in pick.notes]
+    return [_Wanted(f"best_{pick.weights}", pick.path, pick.step, (pick.weights,), pick.score) for pick in picks]
 
 
 def _from_keras(path: Path, notes: list[str]) -> _Item:
@@ -151,7 +172,10 @@ def _strip(source: Path, keep: Sequence[Kind], path: Path) -> None:
     saved = checkpoint.read(source)
     # Cloned, since a view would take its whole buffer along.
     states = {kind: OrderedDict((key, t.clone()) for key, t in saved.tensors(kind).items()) for kind in keep}
-    content: dict[str, Any] = {"meta": saved.field("meta") or {}} if saved.layout.name == "mmengine" else {}
+    # They are often the only record of the architecture, the preprocessing and the classes.
+    content = {key: value for key in checkpoint.RECORDS if (value := saved.field(key))}
+    if saved.layout.name == "mmengine":
+        content.setdefault("meta", {})
     if len(keep) == 1:  # under the key that the writer's own loader reads
         setattr(states[keep[0]], checkpoint.MARK, keep[0])
         content["model" if saved.layout.raw == "model" else "state_dict"] = states[keep[0]]

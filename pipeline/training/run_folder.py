@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import yaml
 
+from pipeline import stamps
 from pipeline.errors import InputError
 from pipeline.records import CONFIG
 from pipeline.training import logs
@@ -18,6 +19,7 @@ from pipeline.training.history import History
 from pipeline.training.records import Log
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar", ".ckpt", ".safetensors", ".bin")
+SETTINGS = "args.yaml args.json hparams.yaml config.json config.yaml"
 MAX_CONFIG_BYTES = 1_000_000
 
 _TRAINER_STATES = "trainer_state.json* checkpoint-*/trainer_state.json"
@@ -29,6 +31,7 @@ _LOGS = (
 )  # fmt: skip
 _RENAMED_LOGS = "*.txt *.txt.gz *.csv *.json *.json.gz *.jsonl *.out"
 _CONFIGS = "*.yaml *.yml *.py config.json args.json hparams.json preprocessor_config.json"
+_SUBFOLDERS = ("checkpoints", "checkpoint-*", "best_*", "last", "last_*")  # that hold checkpoints
 _IN_A_FOLDER = re.compile(r"model\.safetensors|pytorch_model\.bin")
 _STEP = re.compile(r"(?:(epoch)|(iter))[_=-]?([0-9]+)|checkpoint[_-]?([0-9]+)")
 
@@ -91,7 +94,7 @@ class Run:
     @cached_property
     def checkpoints(self) -> list[Path]:
         """Without timm's recovery files, which are from within an epoch."""
-        found = self.files("* checkpoints/* best_*/* last_*/* checkpoint-*/*")
+        found = self.files("*", *(f"{folder}/*" for folder in _SUBFOLDERS))
         skipped = r"recovery|tmp|\.|training_args|optimizer|scheduler|scaler|rng_state"
         return [path for path in found if is_checkpoint(path.name) and not re.match(skipped, path.name)]
 
@@ -103,7 +106,7 @@ class Run:
     def settings(self) -> dict[str, Any]:
         """timm's `args.yaml`, Lightning's `hparams.yaml`, or Swin's `config.json`, which is YAML too."""
         found: dict[str, Any] = {}
-        for path in self.files("args.yaml args.json hparams.yaml config.json config.yaml"):
+        for path in self.files(SETTINGS):
             try:
                 if path.stat().st_size > MAX_CONFIG_BYTES:
                     raise ValueError("it is too large")
@@ -145,10 +148,11 @@ class Run:
             history.scores = {"raw": {}, "ema": history.scores["raw"]}
         return history.finish()
 
-    def stamp(self) -> list[tuple[str, int, int]]:
-        """Changes whenever a file that matters does, and reads none."""
-        paths = [*self.files(*self.log_patterns, _CONFIGS, "checkpoint-*/*.json"), *self.checkpoints]
-        return [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
+    def stamp(self, *, with_checkpoints: bool) -> tuple[list[str], str]:
+        """Return the names and the stamp of the files that matter. A run can be too large to read for each release."""
+        paths = self.files(*self.log_patterns, _CONFIGS, *(f"{folder}/*.json" for folder in _SUBFOLDERS))
+        paths += self.checkpoints if with_checkpoints else []
+        return [path.relative_to(self.folder).as_posix() for path in paths], stamps.of(paths)
 
 
 def log_at(path: Path) -> Log:

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from timm.data import ImageNetInfo
 
+from pipeline.records import sha256_of
 from tests.support import micro, photos
 
 TENCH = "n01440764"
@@ -26,9 +27,12 @@ def test_counts_and_predictions_equal_a_plain_loops(cli, photo_folder, micro_rel
     run = cli(micro.NAME, "--dataset", photo_folder)
     assert counts(run) == [12, 6, 9]
     rows = predictions(run)
-    ranks = photos.plain_loop(micro_release, [photo_folder / row["photo"] for row in rows])
+    by_hash = {sha256_of(path): path for path in photo_folder.glob("*/*")}
+    paths = [by_hash[row["photo"]] for row in rows]
+    ranks = photos.plain_loop(micro_release, paths)
     assert [[int(row[f"top{k}"]) for k in range(1, 6)] for row in rows] == [rank[:5] for rank in ranks]
-    assert all(photos.SYNSETS[int(row["label"])] == row["class"] == row["photo"][:9] for row in rows)
+    for row, path in zip(rows, paths, strict=True):
+        assert photos.SYNSETS[int(row["label"])] == row["class"] == path.parent.name
 
 
 def test_limit_and_seed_choose_the_photos(cli, photo_folder):

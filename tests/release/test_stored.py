@@ -45,10 +45,11 @@ def test_a_folder_is_pushed_whole_and_its_recipe_is_read(name, push, hub):
         assert pipeline.run(folder, skip=["evaluate"], dry_run=True).ok
 
 
-def test_an_old_release_is_replaced_here_and_on_the_hub(cli, push):
+@pytest.mark.parametrize("repo", ["team/old", "team/"])
+def test_an_old_release_is_replaced_here_and_on_the_hub(repo, cli, push):
     folder = shutil.copytree(STORED / "format-1", Path("releases", micro.NAME))
-    assert push("--repo", "team/old", folder=folder).json["evaluate"]["top1_correct"] == 6
-    run = cli(micro.NAME, "--skip", "evaluate", "--repo", "team/old")
+    assert push("--repo", repo, folder=folder).json["evaluate"]["top1_correct"] == 6
+    run = cli(micro.NAME, "--skip", "evaluate", "--repo", repo)
     assert run.json["changes"]["removed"] == ["accuracy.png", "predictions.csv"]
 
 

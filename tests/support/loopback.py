@@ -6,18 +6,32 @@ import json
 import re
 import socket
 import struct
+import subprocess
+import tempfile
 import threading
+import time
 from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
+from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
+
+import yaml
+
+from tests.support import xet
 
 WRITE_TOKEN = "hf_canaryWrite0123456789"
 READ_TOKEN = "hf_canaryRead0123456789"
 TRUSTED_TOKEN = "hf_jwt_canaryTrusted0123456789"  # for `Hub.trusted` alone
 ID_TOKEN = "canaryIdentity0123456789"
 USER = "releaser"
+
+LICENCES = ["apache-2.0", "mit", "bsd-3-clause", "cc-by-4.0", "cc-by-nc-4.0", "gpl-3.0", "unknown", "other"]  # of 83
+_QUOTAS = {
+    "creation": "repository creation (300 per day). You can retry this action in about 24 hours.",
+    "commits": "repository commits (128 per hour). You can retry this action in about 1 hour.",
+}
 
 _serial = count()
 _DATE = "2020-01-01T00:00:00.000Z"
@@ -31,8 +45,30 @@ def sha256(content):
     return hashlib.sha256(content).hexdigest()
 
 
-def blob_id(content):
-    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+def blob_id(content, algorithm="sha1"):
+    return hashlib.new(algorithm, b"blob %d\0" % len(content) + content).hexdigest()
+
+
+def ignored(names, rules):
+    """Return the names that git itself ignores by this `.gitignore`."""
+    if not rules:
+        return []
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)
+        Path(folder, ".gitignore").write_bytes(rules)
+        done = subprocess.run(["git", "check-ignore", "--", *names], cwd=folder, capture_output=True, text=True)
+    return done.stdout.splitlines()
+
+
+def card_errors(card):
+    metadata = yaml.safe_load(card.split("---")[1]) or {} if card.startswith("---") else {}
+    licences, parents = (metadata.get(key) or [] for key in ("license", "base_model"))
+    if not set([licences] if isinstance(licences, str) else licences) <= set(LICENCES):
+        yield f'"license" must be one of [{", ".join(LICENCES)}]'
+    if not re.fullmatch("[a-z0-9-.]+", metadata.get("license_name", "none")):
+        yield '"license_name" fails to match the required pattern: /^[a-z0-9-.]+$/'
+    if metadata.get("base_model_relation") == "merge" and (isinstance(parents, str) or len(parents) < 2):
+        yield '"base_model" must contain at least 2 items'
 
 
 def is_lfs(name):
@@ -60,6 +96,7 @@ class PullRequest:
 class Repo:
     private: bool = False
     gated: bool = False
+    object_format: str = "sha1"  # git's
     commits: dict = field(default_factory=dict)  # of main: sha to {name: bytes}, oldest first
     proposed: dict = field(default_factory=dict)  # the same, of all pull requests
     pulls: list = field(default_factory=list)  # number 1 first
@@ -102,6 +139,9 @@ class Hub:
     def reset(self):
         self.repos = {}  # a dataset's key starts with "datasets/"
         self.objects = {}
+        self.xet = xet.Store()
+        self.moved = {}  # a repo's old name to its new one
+        self.quotas = {}  # how many more of "creation" and "commits" are allowed
         self.requests = []
         self.sent = Counter()  # bytes of each file, by name
         self.ranges = True  # whether parts of a file are served
@@ -120,7 +160,10 @@ class Hub:
 
     @property
     def writes(self):
-        return [path for method, path in self.requests if method in ("POST", "PUT")]
+        return [path for method, path in self.requests if method in ("POST", "PUT") and path != "/api/validate-yaml"]
+
+    def move(self, old, new):
+        self.repos[new], self.moved[old] = self.repos.pop(old), new
 
 
 _REPO = r"(?P<repo>[^/]+/[^/]+)"
@@ -132,7 +175,12 @@ _ROUTES = (
     ("GET", _API + r"(?:/revision/(?P<revision>.+))?", "info"),
     ("GET", _API + r"/tree/(?P<revision>[^/]+)", "tree"),
     ("GET", _API + r"/auth-check(?P<write>/write)?", "auth_check"),
-    ("POST", _API + r"/preupload/.+", "preupload"),
+    ("POST", _API + r"/preupload/(?P<revision>.+)", "preupload"),
+    ("GET", _API + r"/xet-(?P<right>read|write)-token/.+", "xet_token"),
+    ("POST", r"/xet/v1/xorbs/default/(?P<name>\w+)", "xet_put"),
+    ("POST", r"/xet/v1/shards", "xet_shard"),
+    ("GET", r"/xet/v2/reconstructions/(?P<name>\w+)", "xet_reconstruction"),
+    ("GET", r"/xet/data/(?P<name>\w+)", "xet_get"),
     ("POST", _API + r"/commit/(?P<revision>.+)", "commit"),
     ("GET", _API + r"/refs", "refs"),
     ("POST", _API + r"/tag/(?P<revision>.+)", "tag"),
@@ -165,6 +213,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.hub.before(self.command, path)
             for method, pattern, name in _ROUTES:
                 if re.fullmatch(method, self.command) and (match := re.fullmatch(pattern, path)):
+                    if (old := match.groupdict().get("repo")) in self.hub.moved and old not in self.hub.repos:
+                        self.extra["Location"] = self.path.replace(old, self.hub.moved[old], 1)
+                        return self.reply(307, b"")
                     with self.hub.lock:
                         content = getattr(self, name)(**match.groupdict())
                     self.hub.after(self.command, path)
@@ -209,6 +260,12 @@ class _Handler(BaseHTTPRequestHandler):
         if self.token != WRITE_TOKEN or repo.partition("/")[0] not in self.hub.namespaces:
             raise RefusalError(403, message="no write access")
 
+    def spend(self, quota):
+        if self.hub.quotas.get(quota) == 0:
+            raise RefusalError(429, message=f"You have exceeded the rate limit for {_QUOTAS[quota]}")
+        if quota in self.hub.quotas:
+            self.hub.quotas[quota] -= 1
+
     def whoami(self):
         if self.token not in (WRITE_TOKEN, READ_TOKEN):
             raise RefusalError(401, message=f"Invalid token {self.token}")
@@ -220,12 +277,15 @@ class _Handler(BaseHTTPRequestHandler):
         self.require_write(repo)
         if repo in self.hub.repos:
             raise RefusalError(409)
+        self.spend("creation")
         self.hub.add(
             repo, {".gitattributes": b"*.safetensors filter=lfs\n"}, private=request["visibility"] == "private"
         )
         return {"url": f"{self.hub.url}/{repo}"}
 
     def validate(self):
+        if errors := [{"message": error} for error in card_errors(json.loads(self.body)["content"])]:
+            raise RefusalError(400, message="Invalid metadata in README.md", body={"errors": errors, "warnings": []})
         return {"errors": [], "warnings": []}
 
     def info(self, kind, repo, revision):
@@ -247,11 +307,38 @@ class _Handler(BaseHTTPRequestHandler):
             self.require_write(repo)
         return {}
 
-    def preupload(self, kind, repo):
+    def preupload(self, kind, repo, revision):
         self.require_write(repo)
         names = [file["path"] for file in json.loads(self.body)["files"]]
-        modes = {name: "lfs" if is_lfs(name) else "regular" for name in names}
-        return {"files": [{"path": name, "uploadMode": mode, "shouldIgnore": False} for name, mode in modes.items()]}
+        left_out = ignored(names, self.find(kind, repo).at(revision)[1].get(".gitignore"))
+        return {
+            "files": [
+                {"path": name, "uploadMode": "lfs" if is_lfs(name) else "regular", "shouldIgnore": name in left_out}
+                for name in names
+            ]
+        }
+
+    def xet_token(self, kind, repo, right):
+        self.require_write(repo) if right == "write" else self.find(kind, repo, content=True)
+        token, url, expiry = f"xet_{right}", f"{self.hub.url}/xet", int(time.time()) + 3600
+        self.extra |= {"X-Xet-Access-Token": token, "X-Xet-Cas-Url": url, "X-Xet-Token-Expiration": expiry}
+        return {"accessToken": token, "casUrl": url, "exp": expiry}
+
+    def xet_put(self, name):
+        self.hub.xet.xorbs[name] = self.body
+        return {"was_inserted": True}
+
+    def xet_shard(self):
+        self.hub.objects |= {sha256(content): content for content in self.hub.xet.register(self.body)}
+        return {"result": 1}
+
+    def xet_reconstruction(self, name):
+        if int(re.search(r"\d+", self.headers.get("Range", "0"))[0]) >= self.hub.xet.size(name):
+            raise RefusalError(416)
+        return self.hub.xet.reconstruction(name, f"{self.hub.url}/xet/data")
+
+    def xet_get(self, name):
+        return self.part_of(self.hub.xet.xorbs[name])
 
     def lfs_batch(self, repo):
         self.query["create_pr"] = True  # storing an object changes no repo
@@ -275,6 +362,7 @@ class _Handler(BaseHTTPRequestHandler):
         header, *lines = map(json.loads, self.body.splitlines())
         if header["value"].get("parentCommit", parent) != parent:
             raise RefusalError(412)
+        self.spend("commits")
         files, url = dict(files), None
         for line in lines:
             key, value = line["key"], line["value"]
@@ -332,14 +420,23 @@ class _Handler(BaseHTTPRequestHandler):
         return {"access_token": TRUSTED_TOKEN, "expires_in": 3600}
 
     def resolve(self, kind, repo, revision, name):
-        sha, files = self.find(kind, repo, content=True).at(revision)
+        found = self.find(kind, repo, content=True)
+        sha, files = found.at(revision)
         self.extra["X-Repo-Commit"] = sha
         if name not in files:
             raise RefusalError(404, "EntryNotFound")
-        self.extra["ETag"] = f'"{sha256(files[name]) if is_lfs(name) else blob_id(files[name])}"'
+        etag = sha256(files[name]) if is_lfs(name) else blob_id(files[name], found.object_format)
+        self.extra["ETag"] = f'"{etag}"'
+        if etag in self.hub.xet.hashes:
+            route = f"{self.hub.url}/api/models/{repo}/xet-read-token/{sha}"
+            self.extra |= {"X-Xet-Hash": self.hub.xet.hashes[etag], "X-Xet-Refresh-Route": route}
         content = self.hub.serve(f"{repo}/{name}", files[name])
-        if self.hub.ranges and (part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
-            self.extra["Content-Range"] = f"bytes {part[1]}-{part[2]}/{len(content)}"
-            content = content[int(part[1]) : int(part[2]) + 1]
+        content = self.part_of(content) if self.hub.ranges else content
         self.hub.sent[name] += len(content) * (self.command == "GET")
         return content
+
+    def part_of(self, content):
+        if not (part := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+            return content
+        self.extra["Content-Range"] = f"bytes {part[1]}-{part[2]}/{len(content)}"
+        return content[int(part[1]) : int(part[2]) + 1]

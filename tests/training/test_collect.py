@@ -1,4 +1,6 @@
 import argparse
+import json
+import shutil
 from pathlib import Path
 
 import pytest
@@ -6,7 +8,7 @@ import torch
 
 import pipeline
 from pipeline.records import sha256_of
-from tests.support import logs
+from tests.support import logs, micro
 
 
 def state(value):
@@ -99,3 +101,60 @@ def test_a_detection_run_that_was_resumed_keeps_its_meta(ema, command):
     assert held("kept")[name] == {"meta": {"epoch": 3}, "state_dict": -3 if ema else 3}
     assert [file["role"] for file in run.json["files"]] == ["config", "log", "log", name[:8], "last"]
     assert run.json["files"][3]["score"] == 63.875
+
+
+def net(seed):
+    return micro.randomised(micro.NAME, seed, num_classes=2).state_dict()
+
+
+def save_run(writer):
+    """Write a run whose settings are in its checkpoints alone, and whose best weights are not its last."""
+    Path("run").mkdir()
+    args = argparse.Namespace(model=micro.BARE, input_size=64, eval_crop_ratio=0.8, imagenet_default_mean_and_std=False)
+    contents = {
+        "deit": lambda seed: {"model": net(seed), "model_ema": net(seed + 9), "epoch": seed, "args": args},
+        "timm": lambda seed: {"state_dict": net(seed), "state_dict_ema": net(seed + 9), "epoch": seed, "args": args},
+        "without steps": lambda seed: {"state_dict": net(seed), "arch": micro.BARE},
+        "lightning": lambda seed: {
+            "state_dict": net(seed),
+            "epoch": seed,
+            "pytorch-lightning_version": "2.6",
+            "hyper_parameters": {"model_name": micro.BARE, "mean": [0.1, 0.2, 0.3]},
+        },
+        "mmengine": lambda seed: {
+            "state_dict": net(seed),
+            "arch": micro.BARE,
+            "meta": {"epoch": seed, "dataset_meta": {"classes": ["oak", "elm"]}, "cfg": "mean=[10, 20, 30]"},
+        },
+    }
+    for name, seed in (("model_best.pth.tar", 1), ("checkpoint.pth", 2)):
+        torch.save(contents[writer](seed), f"run/{name}")
+
+
+def released(cli, source):
+    run = cli(source, "--skip", "evaluate")
+    assert run.status == 0, run.stderr
+    names = ("config.json", "preprocessor_config.json", "model.safetensors")
+    return [sha256_of(Path(run.json["folder"], name)) for name in names]
+
+
+@pytest.mark.parametrize("writer", ["deit", "timm", "without steps", "lightning", "mmengine"])
+def test_the_collected_folder_gives_the_runs_release(writer, cli):
+    save_run(writer)
+    pipeline.collect("run", "kept")
+    assert released(cli, "kept") == released(cli, "run") != released(cli, "run/checkpoint.pth")
+
+
+def test_a_single_checkpoint_takes_the_settings_beside_it_along(cli):
+    save_run("without steps")
+    Path("run/args.yaml").write_text("crop_pct: 0.5")
+    pipeline.collect("run/checkpoint.pth", "kept")
+    assert released(cli, "kept") == released(cli, "run/checkpoint.pth")
+
+
+def test_a_trainers_final_model_stays_a_model(cli, micro_release):
+    shutil.copytree(micro_release, "run", ignore=shutil.ignore_patterns("README.md", "release.json"))
+    history = [{"step": 5, "epoch": 1, "loss": 0.5}, {"step": 5, "epoch": 1, "eval_accuracy": 0.5}]
+    Path("run/trainer_state.json").write_text(json.dumps({"global_step": 5, "log_history": history}))
+    pipeline.collect("run", "kept")
+    assert released(cli, "kept") == released(cli, "run")

@@ -1,0 +1,58 @@
+"""Which model a release is of, so that one release is not taken for the next version of another."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from pipeline.records import File, Given, Origin, Training, listed_hashes
+
+
+def inputs_of(source: Origin, files: Mapping[str, File]) -> Mapping[str, File | Given | Training]:
+    """Return the files that a release is made from: the user's own, or else the model folder's `files`."""
+    if source.training:
+        return {source.training.checkpoint: source.training}
+    return {file.name: file for file in source.given} or files
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    repo: str | None  # or a URL; None for a local source
+    weights: frozenset[str]  # the hashes of the source's, where they are known
+    released: frozenset[str] = frozenset()  # the hashes of a finished release's files
+
+    @classmethod
+    def of_source(cls, source: Origin) -> Self:
+        inputs = inputs_of(source, source.local.files if source.local else {})
+        return cls(source.name, source.repo or source.url, _weights({name: f.sha256 for name, f in inputs.items()}))
+
+    @classmethod
+    def in_manifest(cls, content: bytes) -> Self | None:
+        """Return None unless `content` is a `release.json` of hubship's."""
+        if not (released := listed_hashes(content)):
+            return None
+        try:
+            source = json.loads(content)["source"]
+            weights = _weights({name: entry["sha256"] for name, entry in source["files"].items()})
+            return cls(source["name"], source["repo"], weights, frozenset(released.values()))
+        except LookupError, TypeError, AttributeError:
+            return None
+
+    def is_same_model(self, earlier: Self) -> bool:
+        """Return whether a release of this source is a new version of the `earlier` one.
+
+        A source with an address stays the same model when its weights are updated. A local one has only a name, which
+        many runs share, so it must have the same weights.
+        """
+        if self.repo:
+            return (self.name.lower(), self.repo) == (earlier.name.lower(), earlier.repo)
+        return bool(self.weights) and self.weights <= earlier.weights | earlier.released
+
+    def __str__(self) -> str:
+        where = self.repo or f"local weights with the hash {min(self.weights, default=''):.12}"
+        return f"{self.name} from {where}"
+
+
+def _weights(hashes: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(sha256 for name, sha256 in hashes.items() if not name.endswith(".json"))
