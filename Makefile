@@ -4,6 +4,7 @@ VENV ?= .venv
 CONSTRAINTS ?= constraints.txt
 TIMM ?= $(VENV)/timm-scripts
 BIN := $(VENV)/bin
+PIP_INSTALL ?= $(BIN)/python -m pip install
 
 .PHONY: install demo test test-slow sweep lint benchmark benchmark-gpu
 
@@ -13,13 +14,13 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --only-binary :all: -c $(CONSTRAINTS) -e ".[all,dev]"
+	$(PIP_INSTALL) --quiet --only-binary :all: -c $(CONSTRAINTS) -e ".[all,dev]"
 	touch $@
 
 # Transformers 4 lies beside the environment, for the test that it gives the same answers.
 $(VENV)/transformers4: tests/transformers4.txt | $(VENV)/.installed
 	rm -rf $@
-	$(BIN)/python -m pip install --quiet --no-deps --target $@ -r $<
+	$(PIP_INSTALL) --quiet --no-deps --target $@ -r $<
 
 demo: install
 	$(BIN)/python -m pipeline run swin_tiny_patch4_window7_224 --dataset samples --dry-run

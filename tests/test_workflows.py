@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from tests.support import micro, photos
+from tests.support import micro, outside, photos
 from tests.support.loopback import USER, WRITE_TOKEN
 from tests.support.outside import ROOT
 
@@ -63,6 +63,38 @@ def test_every_job_takes_its_python_from_the_version_file():
             setups = [step["with"] for step in job.get("steps", []) if "setup-python" in step.get("uses", "")]
             file = ".python-version" if name == "ci" else ".hubship/.python-version"  # not the calling repo's
             assert setups[-1:] in ([], [{"python-version-file": file}])
+
+
+def test_the_caches_work_and_hold_nothing_gated():
+    job = WORKFLOWS["build"]["jobs"]["build"]
+    cached = " ".join(step["with"]["path"] for step in job["steps"] if "actions/cache" in step.get("uses", "")).split()
+    assert [Path(path).name for path in cached] == ["uv", "models--timm--*", "datasets--timm--mini-imagenet"]
+    # Asked of the client itself: with this job's variables, a repo's folder holds its own files.
+    script = "from huggingface_hub import constants; print(constants.HF_HUB_DISABLE_SHARED_BLOBS)"
+    assert outside.python("-c", script, **job["env"]).stdout.split() == ["True"]
+
+
+def test_no_job_installs_cuda_without_a_gpu_and_no_push_cancels_a_waiting_one():
+    assert "--torch-backend=auto" in str(WORKFLOWS["build"]["jobs"]["build"]["steps"])
+    assert "--torch-backend=cpu" in WORKFLOWS["ci"]["jobs"]["check"]["env"]["PIP_INSTALL"]
+    assert WORKFLOWS["release"]["jobs"]["publish"]["concurrency"] == {"group": "hub-${{ matrix.repo }}", "queue": "max"}
+
+
+@needs_bash
+def test_one_git_tag_names_more_recipes_than_can_be_pushed_as_tags(hub, actions):
+    chosen = step("release", "choose", GITHUB_REF_NAME="release/a+b+c+d/v1+cpu")
+    assert chosen == {"recipes": "configs/a.yaml configs/b.yaml configs/c.yaml configs/d.yaml", "tag": "v1+cpu"}
+
+
+@needs_bash
+def test_a_job_guards_a_repo_whose_name_it_worked_out(hub, actions, push, other_release):
+    Path(".hubship").symlink_to(ROOT)
+    Path("r.yaml").write_text(f"source: {micro.NAME}")
+    push("--repo", "team/taken", folder=shutil.copytree(ROOT / "tests/release/stored/format-1-ncnn", "ncnn"))
+    shutil.copytree(other_release, ".release")
+    given = {"matrix.recipe": "r.yaml", "matrix.repo": "team/taken", "secrets.HF_TOKEN": WRITE_TOKEN}
+    step("release", "publish", given | {"matrix.unnamed": "true"}, status=1)
+    assert step("release", "publish", given)["repo"] == "team/taken"
 
 
 @needs_bash

@@ -67,6 +67,9 @@ jobs:
     needs: plan
     runs-on: ${{ inputs.runner }}
     timeout-minutes: 240
+    env:
+      # Otherwise a repo's folder holds only links into hub/blobs, which may not be cached: gated datasets are there too.
+      HF_HUB_DISABLE_SHARED_BLOBS: "1"
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
@@ -84,20 +87,28 @@ jobs:
       - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version-file: .hubship/.python-version
-      - run: python -m pip install -c .hubship/constraints.txt "./.hubship[keras,ncnn,onnx,samples]"
+      - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: ~/.cache/uv
+          key: packages-${{ inputs.runner }}-${{ hashFiles('.hubship/constraints.txt') }}
+      - name: Install hubship, with CUDA's libraries only where there is a GPU
+        run: |
+          python -m pip install -c .hubship/constraints.txt uv
+          uv pip install --system --torch-backend=auto -c .hubship/constraints.txt "./.hubship[keras,ncnn,onnx,samples]"
       - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           # Public downloads only: a pull request from a fork can read this cache.
           path: |
             ~/.cache/huggingface/hub/models--timm--*
             ~/.cache/huggingface/hub/datasets--timm--mini-imagenet
-          key: hub-${{ matrix.recipe }}-${{ hashFiles(matrix.recipe) }}
+          key: downloads-${{ matrix.recipe }}-${{ hashFiles(matrix.recipe) }}
       - id: build
         env:
           RECIPE: ${{ matrix.recipe }}
           REPO: ${{ matrix.repo }}
+          UNNAMED: ${{ matrix.unnamed }}
           PIPELINE_READ_TOKEN: ${{ secrets.HF_READ_TOKEN }}
-        run: python -m pipeline run --dry-run ${REPO:+"--repo=$REPO"} -- "$RECIPE"
+        run: python -m pipeline run --dry-run ${REPO:+"--repo=$REPO"} ${UNNAMED:+--unnamed} -- "$RECIPE"
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: ${{ matrix.name }}

@@ -28,6 +28,7 @@ jobs:
           - name: ${{ github.event_name != 'schedule' && 'unpinned' || '' }}
     env:
       TESTS_REQUIRE_MODELS: "1"
+      PIP_INSTALL: uv pip install --python $(BIN)/python --torch-backend=cpu # without CUDA's libraries
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
@@ -42,6 +43,11 @@ jobs:
         with:
           path: ~/.cache/huggingface/hub
           key: models-${{ hashFiles('tests/test_real_weights.py') }}
+      - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
+        with:
+          path: ~/.cache/uv
+          key: packages-${{ matrix.name }}-${{ hashFiles('constraints.txt') }}
+      - run: python -m pip install -c constraints.txt uv
       - name: Install actionlint
         run: |
           go install github.com/rhysd/actionlint/cmd/actionlint@v1.7.12

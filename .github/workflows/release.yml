@@ -21,7 +21,9 @@ on:
       url: { description: The repo or the pull request, value: "${{ jobs.publish.outputs.url }}" }
       top1: { description: In percent, value: "${{ jobs.publish.outputs.top1 }}" }
   push:
-    tags: ["release/*/*"] # release/<recipe in configs, or all>/<tag on the Hub>
+    # release/<recipes in configs, joined by +, or all>/<tag on the Hub>. One tag can name several recipes, since
+    # GitHub starts no workflow when more than three tags are pushed at once.
+    tags: ["release/*/*"]
 
 permissions:
   contents: read
@@ -43,9 +45,9 @@ jobs:
       - id: choose
         if: ${{ !inputs.recipes }}
         run: |
-          IFS=/ read -r _ name tag <<< "$GITHUB_REF_NAME"
-          [[ $name != all ]] || name='swin_*'
-          printf 'recipes=configs/%s.yaml\ntag=%s\n' "$name" "$tag" >> "$GITHUB_OUTPUT"
+          IFS=/ read -r _ names tag <<< "$GITHUB_REF_NAME"
+          [[ $names != all ]] || names='swin_*'
+          printf 'recipes=configs/%s.yaml\ntag=%s\n' "${names//+/.yaml configs/}" "$tag" >> "$GITHUB_OUTPUT"
 
   build:
     name: Build
@@ -72,7 +74,7 @@ jobs:
       id-token: write # for trusted publishing
     concurrency:
       group: hub-${{ matrix.repo }}
-      cancel-in-progress: false
+      queue: max # by default one job waits, and a third cancels it
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.build.outputs.matrix) }}
@@ -107,12 +109,13 @@ jobs:
         env:
           RECIPE: ${{ matrix.recipe }}
           REPO: ${{ matrix.repo }}
+          UNNAMED: ${{ matrix.unnamed }}
           TAG: ${{ needs.choose.outputs.tag }}
           PR: ${{ inputs.pr }}
           PUBLIC: ${{ inputs.public }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
         run: |
-          options=("--config=$RECIPE" "--repo=$REPO" ${TAG:+"--tag=$TAG"})
+          options=("--config=$RECIPE" "--repo=$REPO" ${UNNAMED:+--unnamed} ${TAG:+"--tag=$TAG"})
           [[ $PR != true ]] || options+=(--pr)
           [[ $PUBLIC != true ]] || options+=(--public)
           [[ -n $HF_TOKEN ]] || export HF_OIDC_RESOURCE=$REPO
