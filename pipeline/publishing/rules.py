@@ -73,7 +73,7 @@ def _require_expected(target: Destination, head: Head, ours: Identity) -> None:
     if there:
         other = None if ours.is_same_model(there) else str(there)
     else:  # someone may have converted the same public model, so `require_consent` decides for those
-        foreign = [] if ours.repo else foreign_weights(head)
+        foreign = [] if ours.has_address else foreign_weights(head)
         other = foreign[0] if foreign and ours.weights.isdisjoint(head.hashes(foreign).values()) else None
     if other:
         raise CheckError(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from pipeline.formats import suffixes
 from pipeline.records import File, Given, Origin, Training, listed_hashes
 
 
@@ -19,13 +20,15 @@ def inputs_of(source: Origin, files: Mapping[str, File]) -> Mapping[str, File | 
 class Identity:
     name: str
     repo: str | None  # or a URL; None for a local source
+    is_checkpoint: bool  # or a Keras file: one of many that a repo may hold under one name
     weights: frozenset[str]  # the hashes of the source's, where they are known
     released: frozenset[str] = frozenset()  # the hashes of a finished release's files
 
     @classmethod
     def of_source(cls, source: Origin) -> Self:
         inputs = inputs_of(source, source.local.files if source.local else {})
-        return cls(source.name, source.repo or source.url, _weights({name: f.sha256 for name, f in inputs.items()}))
+        weights = _weights({name: file.sha256 for name, file in inputs.items()})
+        return cls(source.name, source.repo or source.url, bool(source.training or source.kind == "keras"), weights)
 
     @classmethod
     def in_manifest(cls, content: bytes) -> Self | None:
@@ -35,22 +38,27 @@ class Identity:
         try:
             source = json.loads(content)["source"]
             weights = _weights({name: entry["sha256"] for name, entry in source["files"].items()})
-            return cls(source["name"], source["repo"], weights, frozenset(released.values()))
+            is_checkpoint = bool(source.get("training")) or any(map(suffixes.is_keras, source["files"]))
+            return cls(source["name"], source["repo"], is_checkpoint, weights, frozenset(released.values()))
         except LookupError, TypeError, AttributeError:
             return None
+
+    @property
+    def has_address(self) -> bool:
+        return bool(self.repo) and not self.is_checkpoint
 
     def is_same_model(self, earlier: Self) -> bool:
         """Return whether a release of this source is a new version of the `earlier` one.
 
-        A source with an address stays the same model when its weights are updated. A local one has only a name, which
-        many runs share, so it must have the same weights.
+        A timm tag or a Hub repo stays the same model when its weights are updated. Any other source has only a name,
+        which many runs share, so it must have the same weights.
         """
-        if self.repo:
+        if self.has_address:
             return (self.name.lower(), self.repo) == (earlier.name.lower(), earlier.repo)
         return bool(self.weights) and self.weights <= earlier.weights | earlier.released
 
     def __str__(self) -> str:
-        where = self.repo or f"local weights with the hash {min(self.weights, default=''):.12}"
+        where = self.repo if self.has_address else f"weights with the hash {min(self.weights, default=''):.12}"
         return f"{self.name} from {where}"
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.formats.records import NcnnSource
+from pipeline.photos import layout
 from pipeline.recipe import Recipe
 from pipeline.records import (
     CARD,
@@ -52,6 +53,15 @@ def outline_in(content: bytes) -> card_text.Outline | None:
         return None
 
 
+def published_labels(recipe: Recipe, sample: Sample | None) -> str | None:
+    """Return what a release says of `--labels`: its last name, unless that is a name within a local dataset."""
+    if not recipe.configure.labels:
+        return None
+    path, root = Path(recipe.configure.labels).expanduser(), sample and sample.dataset.path
+    is_within = root and path.exists() and root.resolve() in path.resolve().parents
+    return "labels" if is_within and not layout.is_usual_split(path.name) else path.name
+
+
 def render(
     *,
     files: Mapping[str, File | bytes],
@@ -70,7 +80,7 @@ def render(
     # Where a release is put is no part of it, and would name a local path or a user.
     settings = recipe.model_dump(mode="json", exclude={"out", "publish"})
     settings["source"] = source.id
-    settings["configure"]["labels"] = recipe.configure.labels and Path(recipe.configure.labels).name
+    settings["configure"]["labels"] = published_labels(recipe, sample)
     settings["fetch"]["revision"] = source.revision
     settings["evaluate"] |= {
         "dataset": sample.dataset.option if sample else "auto",

@@ -4,7 +4,6 @@ import json
 import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from huggingface_hub import EvalResult, ModelCardData
@@ -14,7 +13,7 @@ from pipeline import resources
 from pipeline.formats.records import NcnnSource
 from pipeline.recipe import Recipe, load
 from pipeline.records import Configured, ExportCheck, Gate, License, Sample, Score, Source, Verified
-from pipeline.release import card_text
+from pipeline.release import card_text, manifest
 
 _FILTERS: dict[str, Callable[[Any], object]] = {
     "text": card_text.escape,
@@ -162,7 +161,7 @@ def _command(
     own = {
         "--weights": source.training and source.training.weights,
         "--arch": shaping.arch,
-        "--labels": shaping.labels and Path(shaping.labels).name,
+        "--labels": manifest.published_labels(recipe, sample),
         "--in-chans": shaping.in_chans,
         "--num-classes": shaping.num_classes,
         "--config": (shaping.preprocessing() or unflagged) and "recipe.yaml",

@@ -33,7 +33,15 @@ def test_answers_keep_their_order_and_batches_their_size(count, cores):
     assert len(sizes) == 1
 
 
-def test_every_gpu_works_and_a_full_one_gets_smaller_batches(monkeypatch):
+@pytest.mark.parametrize(
+    "full",
+    [
+        torch.OutOfMemoryError(),
+        torch.AcceleratorError("CUDA error: out of memory"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_every_gpu_works_and_a_full_one_gets_smaller_batches(full, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda place: SimpleNamespace(total_memory=16 * 10**9))
     monkeypatch.setattr(torch.cuda, "Stream", lambda place: place)
     monkeypatch.setattr(torch.cuda, "stream", nullcontext)
@@ -43,7 +51,7 @@ def test_every_gpu_works_and_a_full_one_gets_smaller_batches(monkeypatch):
         def forward(x):
             tried[place].append(len(x))
             if len(x) > 25:
-                raise torch.OutOfMemoryError
+                raise full
             return x
 
         return forward

@@ -55,6 +55,11 @@ def test_two_hub_repos_of_one_name_are_two_models(cli, hub, micro_release):
     assert [cli(f"{owner}/swin", "--skip", "evaluate").status for owner in ("one", "other", "one")] == [0, 1, 0]
 
 
+def test_two_checkpoints_of_one_name_in_one_repo_are_two_models(two, cli, hub):
+    hub.add("team/runs", {name: Path(name).read_bytes() for name in two})
+    assert [cli(f"hf://team/runs/{name}", *OWN).status for name in (*two, two[0])] == [0, 1, 0]
+
+
 def test_own_weights_do_not_replace_someones_upload_in_a_repo_that_was_not_named(two, cli, hub):
     hub.add(EXP1, {"model.safetensors": b"theirs"}, private=True)
     assert [cli(two[0], *OWN, "--replace", *more).status for more in ([], ["--repo", EXP1])] == [1, 0]

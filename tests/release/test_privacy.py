@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
+from safetensors.torch import save_file
 
 from tests.support import micro, photos
 
@@ -58,6 +59,13 @@ def test_a_release_knows_photos_by_their_hash_and_the_user_gets_their_names(kind
     for row in evaluate(*dataset).rows:
         assert SECRET in row["photo"]
         assert published[row["sha256"]] == row | {"photo": row["sha256"]}
+
+
+def test_labels_that_lie_within_the_dataset_lose_their_name(cli):
+    save_file(micro.randomised(micro.NAME, num_classes=2).state_dict(), "pets.safetensors")
+    files = {f"{split}/{name}/0.jpg": photos.encoded(0) for split in (SECRET, "val") for name in ("cat", "dog")}
+    options = ("--arch", micro.BARE, "--dataset", photos.write(Path("pets"), files), "--labels", f"pets/{SECRET}")
+    assert leaks(cli("pets.safetensors", *options)) == []
 
 
 @pytest.mark.parametrize("format", ["transformers", "timm"])

@@ -138,10 +138,11 @@ def released(cli, source):
     return [sha256_of(Path(run.json["folder"], name)) for name in names]
 
 
+@pytest.mark.parametrize("whole", [False, True])
 @pytest.mark.parametrize("writer", ["deit", "timm", "without steps", "lightning", "mmengine"])
-def test_the_collected_folder_gives_the_runs_release(writer, cli):
+def test_the_collected_folder_gives_the_runs_release(writer, whole, cli):
     save_run(writer)
-    pipeline.collect("run", "kept")
+    pipeline.collect("run", "kept", whole=whole)
     assert released(cli, "kept") == released(cli, "run") != released(cli, "run/checkpoint.pth")
 
 
@@ -158,3 +159,13 @@ def test_a_trainers_final_model_stays_a_model(cli, micro_release):
     Path("run/trainer_state.json").write_text(json.dumps({"global_step": 5, "log_history": history}))
     pipeline.collect("run", "kept")
     assert released(cli, "kept") == released(cli, "run")
+
+
+def test_a_trainers_best_checkpoint_keeps_its_config_and_the_runs_processor(cli, micro_release, other_release):
+    history = [{"step": step, "epoch": step, "eval_accuracy": score} for step, score in ((1, 0.9), (2, 0.5))]
+    for step, release in ((1, micro_release), (2, other_release)):
+        folder = shutil.copytree(release, Path(f"run/checkpoint-{step}"), ignore=shutil.ignore_patterns("[!cm]*"))
+        (folder / "trainer_state.json").write_text(json.dumps({"global_step": step, "log_history": history[:step]}))
+    shutil.copy(micro_release / "preprocessor_config.json", "run")
+    pipeline.collect("run", "kept")
+    assert released(cli, "kept") == released(cli, "run") == released(cli, micro_release)
