@@ -99,8 +99,10 @@ def test_a_dry_run_gives_the_pushs_verdict(case, push, hub, micro_release, monke
         folder = resealed(folder, lambda document: document["license"].update(id="apache2"))
     elif case == "read token":
         monkeypatch.setenv("HF_TOKEN", READ_TOKEN)
+    elif case == "ignored":
+        hub.add(REPO, {".gitignore": b"*.json"})
     else:
-        there = hub.add(REPO, {".gitignore": b"*.json" if case == "ignored" else b""})
+        there = hub.add(REPO, {})
         there.tags["v1"] = there.head
     dry, real = (push("--repo", REPO, "--tag", "v1", *more, folder=folder).json for more in (["--dry-run"], []))
     assert dry["changes"]["refusal"] == "{cause}\n{remedy}".format_map(real["error"])
