@@ -28,7 +28,8 @@ jobs:
           - name: ${{ github.event_name != 'schedule' && 'unpinned' || '' }}
     env:
       TESTS_REQUIRE_MODELS: "1"
-      PIP_INSTALL: uv pip install --python $(BIN)/python --torch-backend=cpu # without CUDA's libraries
+      # Without CUDA's libraries. Unlike pip, uv applies the Makefile's --only-binary to this project too.
+      PIP_INSTALL: uv pip install --python $(BIN)/python --torch-backend=cpu --no-binary hubship
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
