@@ -9,7 +9,7 @@ import yaml
 
 import pipeline
 from pipeline import recipe
-from tests.support import cards, micro
+from tests.support import cards, micro, outside
 
 STORED = Path(__file__).with_name("stored")
 
@@ -41,7 +41,8 @@ def test_a_folder_is_pushed_whole_and_its_recipe_is_read(name, push, hub):
     Path("stored.yaml").write_text(json.dumps(document["recipe"]))
     assert holds(recipe.load([Path("stored.yaml")], {}).model_dump(mode="json"), document["recipe"])
     if name != "format-1":  # whose weights are a stand-in
-        assert cards.run_snippets(files["README.md"].decode())
+        if outside.ON_3_14 or name != "format-1-exports":  # whose card has a snippet for ONNX Runtime
+            assert cards.run_snippets(files["README.md"].decode())
         assert pipeline.run(folder, skip=["evaluate"], dry_run=True).ok
 
 
