@@ -159,8 +159,7 @@ def _clashes(chosen: Sequence[Job], until: str | None, account: access.Account) 
                 made = Cache.key([found, settings.model_dump(exclude={"source", "out", "publish"})])
                 places = {"--out": str(Path(settings.out).expanduser().resolve() / found.name)}
                 if _pushes(one, until):
-                    repo = settings.publish.repo or f"{account()['name']}/"
-                    places["--repo"] = repo + found.name if repo.endswith("/") else repo
+                    places["--repo"] = access.repo_for(settings.publish, found.name, account)
                 for option, place in places.items():
                     claims[place.casefold()].append(_Claim(one, made, option, place))  # as the Hub and macOS compare
     return {

@@ -27,10 +27,15 @@ def require_token(settings: Publish) -> None:
         )
 
 
+def repo_for(settings: Publish, name: str, user: Account) -> str:
+    """Return the repo that a release called `name` goes to. Without a namespace, that is the token's owner."""
+    repo = settings.repo or f"{user()['name']}/"
+    return repo + name if repo.endswith("/") else repo
+
+
 def locate(settings: Publish, name: str, user: Account) -> Destination:
     """`name` is the repo's where the settings give only a namespace."""
-    repo = settings.repo or f"{user()['name']}/"
-    repo += name if repo.endswith("/") else ""
+    repo = repo_for(settings, name, user)
     if not download.is_repo_id(repo):
         raise InputError(f"The Hub takes no repo named {repo}.", "Give --repo NS/NAME.")
     if (trusted := credentials.trusted_repo()) and trusted.lower() != repo.lower() and not settings.dry_run:
