@@ -18,7 +18,7 @@ from PIL import Image
 from timm.data import create_transform, resolve_model_data_config
 from torch.utils.flop_counter import FlopCounterMode
 
-from pipeline.inference import engines, layers, machine
+from pipeline.evaluation.inference import engines, layers, machine
 from pipeline.models import devices
 
 

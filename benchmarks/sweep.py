@@ -22,9 +22,14 @@ import psutil
 import transformers
 
 import pipeline
-from pipeline import families, recipe
-from pipeline.records import WEIGHTS, Fetched, File, License, Model
-from pipeline.sources import description, loading, registry, timm_folder, timm_model
+from pipeline import recipe
+from pipeline.core.filenames import WEIGHTS
+from pipeline.core.files import File
+from pipeline.hub.records import License
+from pipeline.models import description, families, loading, timm_folder, timm_model
+from pipeline.models.records import ModelFiles
+from pipeline.sources import timm_registry
+from pipeline.sources.records import Fetched
 from pipeline.stages import configure, convert, verify
 from tests.support import micro
 
@@ -32,7 +37,7 @@ SLACK = 300e6  # bytes that a conversion may need beyond three times the weights
 
 
 def skeleton(tag):
-    return timm_model.build(loading.blueprint(Model.of_tag(tag)))
+    return timm_model.build(loading.blueprint(ModelFiles.of_tag(tag)))
 
 
 def size(model):
@@ -56,7 +61,7 @@ def choose(format):
 
 
 def write_weights(tag, path):
-    model = timm_model.build(loading.blueprint(Model.of_tag(tag)), "cpu")
+    model = timm_model.build(loading.blueprint(ModelFiles.of_tag(tag)), "cpu")
     timm_folder.write_weights(path, micro.randomise(model).state_dict())
 
 
@@ -65,8 +70,8 @@ def memory(field):
 
 
 def prove(tag, work):
-    origin = registry.lookup(tag)
-    model = Model(folder=work, files={WEIGHTS: File.at(work / WEIGHTS)}, timm_name=origin.id)
+    origin = timm_registry.lookup(tag)
+    model = ModelFiles(folder=work, files={WEIGHTS: File.at(work / WEIGHTS)}, timm_name=origin.id)
     source = description.describe(origin, model, recipe.load([], {}).configure, None)
     folders = [Path(tempfile.mkdtemp(dir=work)) for _ in range(2)]
     configured = configure.run(folders[0], source)

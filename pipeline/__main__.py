@@ -7,7 +7,7 @@ import os
 import sys
 
 from pipeline import cli
-from pipeline.invocation import program
+from pipeline.core.invocation import program
 
 
 def main() -> None:

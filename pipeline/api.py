@@ -10,16 +10,19 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, Unpack
 
-from pipeline.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
-from pipeline.progress import log
-from pipeline.records import LABEL_SETS, ExportFormat
-from pipeline.results import Audit, Blended, CacheSize, Evaluation, Listed, Result
-from pipeline.training.records import Collected, Fit, Inspection
+from pipeline.commands.records import Audit, Blended, Collected, Evaluation, Listed
+from pipeline.core.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
+from pipeline.core.housekeeping import CacheSize
+from pipeline.core.progress import log
+from pipeline.recipe.values import LABEL_SETS, ExportFormat
+from pipeline.sources.records import Inspection
+from pipeline.stages.records import Result
+from pipeline.training.records import Fit
 
 if TYPE_CHECKING:
     import torch
 
-    from pipeline.catalogue import Job
+    from pipeline.commands.catalogue import Job
     from pipeline.formats.ncnn.model import Model as NcnnModel
     from pipeline.training.resume import Resume
 
@@ -139,7 +142,7 @@ def _seldom_collecting() -> Iterator[None]:
 @_seldom_collecting()
 def run(source: StrPath, **options: Unpack[Options]) -> Result:
     """Release one model, checkpoint, run or recipe. Raises a `HubshipError` on any expected failure."""
-    from pipeline import catalogue
+    from pipeline.commands import catalogue
 
     job = catalogue.job(os.fspath(source), *_layers(options, Options))
     with closing(_attempts([job], options)) as attempts:
@@ -151,7 +154,7 @@ def run_all(sources: Iterable[StrPath], **options: Unpack[Options]) -> Iterator[
 
     Every recipe is checked before the first release starts.
     """
-    from pipeline import catalogue
+    from pipeline.commands import catalogue
 
     names = [os.fspath(source) for source in ([sources] if isinstance(sources, str) else sources)]
     done = 0
@@ -167,8 +170,8 @@ def run_all(sources: Iterable[StrPath], **options: Unpack[Options]) -> Iterator[
 
 def push(folder: StrPath, **options: Unpack[PushOptions]) -> Result:
     """Publish a folder that `run` built, if it is unchanged. Raises a `HubshipError` on any expected failure."""
-    from pipeline import catalogue
-    from pipeline.publishing import push as pushing
+    from pipeline.commands import catalogue
+    from pipeline.commands import push as pushing
 
     settings = catalogue.load(*_layers(options, PushOptions))
     return pushing.run(Path(folder).expanduser().resolve(), settings.publish)
@@ -176,7 +179,7 @@ def push(folder: StrPath, **options: Unpack[PushOptions]) -> Result:
 
 def cache(*, clean: bool = False) -> CacheSize:
     """The cache's place and size. `clean` first removes all that no running process needs."""
-    from pipeline import housekeeping
+    from pipeline.core import housekeeping
 
     with reporting_file_errors():
         return housekeeping.report(clean=clean)
@@ -184,7 +187,7 @@ def cache(*, clean: bool = False) -> CacheSize:
 
 def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str, str]]:
     """Each recipe's path, a name that is unique among them, and its destination: a CI job's matrix."""
-    from pipeline import catalogue
+    from pipeline.commands import catalogue
 
     jobs, failures = catalogue.jobs([os.fspath(path) for path in recipes], [], {"publish.repo": repo})
     for failure in filter(None, (result.error for result in failures)):
@@ -203,7 +206,8 @@ def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str
 @_seldom_collecting()
 def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
     """Score a Hub repo, a folder or a timm name. Raises a `HubshipError` on any expected failure."""
-    from pipeline import recipe, runner
+    from pipeline import recipe
+    from pipeline.stages import runner
 
     settings = recipe.load(*_layers(options, EvaluateOptions))
     labels, predictions = options.get("labels"), options.get("predictions")
@@ -221,7 +225,8 @@ def evaluate(model: StrPath, **options: Unpack[EvaluateOptions]) -> Evaluation:
 @_seldom_collecting()
 def verify(model: StrPath, against: StrPath, **options: Unpack[VerifyOptions]) -> Audit:
     """Audit a Hub repo or a folder. A failed check raises a `CheckError`, whose `result` is the `Audit`."""
-    from pipeline import audit, recipe
+    from pipeline import recipe
+    from pipeline.commands import audit
 
     return audit.run(
         os.fspath(model),
@@ -235,9 +240,9 @@ def verify(model: StrPath, against: StrPath, **options: Unpack[VerifyOptions]) -
 @_seldom_collecting()
 def list_models(pattern: str = "*") -> list[Listed]:
     """timm's pretrained tags that fit a glob, each with the format that `run` gives it."""
-    from pipeline import housekeeping
-    from pipeline.sources import listing
-    from pipeline.workdir import Cache
+    from pipeline.commands import listing
+    from pipeline.core import housekeeping
+    from pipeline.core.cache import Cache
 
     with reporting_file_errors(), housekeeping.in_use():
         return listing.formats(pattern, Cache())
@@ -246,7 +251,7 @@ def list_models(pattern: str = "*") -> list[Listed]:
 @_seldom_collecting()
 def inspect(path: StrPath) -> Inspection:
     """What a training log, a checkpoint, a run's folder, a Keras file or an ncnn model holds."""
-    from pipeline import inspection
+    from pipeline.commands import inspection
 
     with reporting_file_errors():
         return inspection.inspect(Path(path).expanduser())
@@ -264,7 +269,7 @@ def curves(
     extend_to: float | None = None,
 ) -> list[Fit]:
     """Draw logs or runs into a PNG or SVG file, or write their points as CSV. Returns the fitted lines."""
-    from pipeline import inspection
+    from pipeline.commands import inspection
     from pipeline.training import curves as drawing
 
     view = drawing.View([metric] if isinstance(metric, str) else metric, xlim, ylim, loss_scale, fit, extend_to)
@@ -276,7 +281,7 @@ def curves(
 @_seldom_collecting()
 def collect(run: StrPath, out: StrPath, **options: Unpack[CollectOptions]) -> Collected:
     """Copy a run's config, log, and best and last weights, strip one checkpoint, or convert a Keras file."""
-    from pipeline.training import collect as collecting
+    from pipeline.commands import collect as collecting
 
     with reporting_file_errors():
         return collecting.run(Path(run).expanduser(), Path(out).expanduser(), **options)
@@ -285,7 +290,7 @@ def collect(run: StrPath, out: StrPath, **options: Unpack[CollectOptions]) -> Co
 @_seldom_collecting()
 def blend(a: StrPath, b: StrPath, *, alpha: float, out: StrPath) -> Blended:
     """Write `alpha * a + (1 - alpha) * b`, of two ncnn models, checkpoints or releases."""
-    from pipeline.blending import command as blending
+    from pipeline.commands import blend as blending
 
     with reporting_file_errors():
         return blending.run(os.fspath(a), os.fspath(b), alpha, Path(out).expanduser().absolute())
@@ -318,7 +323,7 @@ def load_checkpoint(model: "torch.nn.Module", path: StrPath, weights: Literal["r
 
 
 def _attempts(jobs: list["Job"], options: Options) -> Generator[Callable[[], Result]]:
-    from pipeline import catalogue
+    from pipeline.commands import catalogue
 
     return catalogue.release(
         jobs, until=options.get("until"), refresh=bool(options.get("refresh")), ray=options.get("ray")

@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from pipeline import recipe
 from pipeline.cli import main
-from pipeline.records import Score
-from pipeline.results import Result
+from pipeline.evaluation.records import Score
+from pipeline.stages.records import Result
 from tests.support import micro, ncnn_files, outside, photos
 from tests.support.outside import ROOT
 

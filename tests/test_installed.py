@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from pipeline import extras
+from pipeline.core import extras
 from tests.support import ncnn_files, outside, variants
 
 TINY = "swin_tiny_patch4_window7_224"

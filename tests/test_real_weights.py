@@ -10,10 +10,10 @@ import torch
 from safetensors.torch import load_file, save
 
 import pipeline
-from pipeline import checks
-from pipeline.families import rules, swin
+from pipeline.checks import suite
+from pipeline.evaluation.photos import local
 from pipeline.models import devices
-from pipeline.photos import local
+from pipeline.models.families import rules, swin
 from tests.support import outside, photos
 from tests.support.faults import FAULTS, subject
 from tests.support.loopback import USER, WRITE_TOKEN
@@ -63,7 +63,7 @@ def test_swin_t_is_microsofts_bit_for_bit(tiny):
 def test_the_subtle_faults_show_in_real_weights_too(name, tiny, tiny_source):
     fault, must, _ = FAULTS[name]
     fault(tiny.folder)
-    verified = checks.run(subject(tiny.source, tiny_source / "model.safetensors", tiny.folder))
+    verified = suite.run(subject(tiny.source, tiny_source / "model.safetensors", tiny.folder))
     assert set(must.split()) <= {check.name for check in verified.checks if not check.ok}
 
 

@@ -7,9 +7,8 @@ from PIL import Image
 
 from pipeline.checks import tracing
 from pipeline.checks.subject import Finding, Subject, Verdict, distance
-from pipeline.models import pretrained, probes, steps
-from pipeline.records import Labels
-from pipeline.sources import loading
+from pipeline.models import loading, pretrained, probes, steps
+from pipeline.tasks.base import Labels
 
 TOLERANCE = 1e-3  # relative, so that unlikely classes count as much as likely ones
 TIES_ONLY = 2e-2

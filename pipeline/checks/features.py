@@ -12,10 +12,9 @@ import torch
 from pipeline.checks import tracing
 from pipeline.checks.subject import Finding, Subject, Verdict, distance
 from pipeline.checks.tracing import OUTPUT, Features
-from pipeline.families.family import Probe
-from pipeline.models import pretrained
-from pipeline.records import Model
-from pipeline.sources import loading
+from pipeline.models import loading, pretrained
+from pipeline.models.families.family import Probe
+from pipeline.models.records import ModelFiles
 
 FP64_TOLERANCE = 1e-10  # of a stage's largest feature
 FP32_NOISE_FACTOR = 10  # times the source's own rounding error, which is measured
@@ -83,7 +82,7 @@ def _comparisons(fp32: _Pass, fp64: _Pass, what: str) -> Iterator[tuple[str, str
         yield where, "fp32", fp32.distances[stage], FP32_NOISE_FACTOR * noise
 
 
-def _load(model: Model) -> Any:
+def _load(model: ModelFiles) -> Any:
     if loading.is_timm(model):
         return loading.module(model)
     return pretrained.model_and_report(model.folder, head=loading.outputs(model) > 0)[0]

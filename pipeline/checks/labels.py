@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from pipeline.checks.subject import Finding, Subject, Verdict, some
-from pipeline.models import labels, pretrained
-from pipeline.records import Labels, Model
-from pipeline.sources import loading
+from pipeline.models import labels, loading, pretrained
+from pipeline.models.records import ModelFiles
+from pipeline.tasks.base import Labels
 
 
 def check(subject: Subject) -> Finding:
@@ -45,7 +45,7 @@ def check(subject: Subject) -> Finding:
     return Finding(Verdict.SAME, f"{len(names):,} distinct labels in the order of {order}; label2id inverts id2label")
 
 
-def maps(model: Model) -> tuple[list[str], dict[str, int]]:
+def maps(model: ModelFiles) -> tuple[list[str], dict[str, int]]:
     """Each output's name, and `label2id`."""
     config = loading.config(model)
     # Transformers derives both from timm's fields, and leaves its own default of two placeholders out of the file.

@@ -10,10 +10,10 @@ from PIL import Image
 from torchvision.transforms import CenterCrop, Compose
 
 from pipeline.checks.subject import Finding, Subject, Verdict, distance, some
-from pipeline.models import pretrained, probes, processor, steps
+from pipeline.core.filenames import PROCESSOR
+from pipeline.models import loading, pretrained, probes, processor, steps
+from pipeline.models.records import ModelFiles
 from pipeline.models.steps import Steps
-from pipeline.records import PROCESSOR, Model
-from pipeline.sources import loading
 
 TOLERANCE = probes.PIXEL_TOLERANCE
 TIES_ONLY = 0.01  # of the pixels' spread; one level of 255 is 0.004 of their range
@@ -70,7 +70,7 @@ def _mismatch(
     return Finding(Verdict.WRONG if slight else Verdict.CHANGES_ANSWERS, "; ".join([*reasons, seen]), diff)
 
 
-def _untidy(model: Model, published: loading.Transform) -> Iterator[str]:
+def _untidy(model: ModelFiles, published: loading.Transform) -> Iterator[str]:
     written = json.loads(model.files[PROCESSOR].path.read_bytes()) if PROCESSOR in model.files else {}
     if loading.is_timm(model):
         # A folder is processed as `config.json` says, and a Hub repo by the class that this file names.

@@ -7,30 +7,29 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from pipeline import families
-from pipeline.families.family import Family
-from pipeline.models import probes
-from pipeline.records import Labels, Model
-from pipeline.sources import loading
-from pipeline.sources.loading import Transform
+from pipeline.models import families, loading, probes
+from pipeline.models.families.family import Family
+from pipeline.models.loading import Transform
+from pipeline.models.records import ModelFiles
+from pipeline.tasks.base import Labels
 
 
 @dataclass(frozen=True)
 class Subject:
-    source: Model
+    source: ModelFiles
     reference: Any  # the source as its own library loads it, in fp32 on the CPU; no check changes it
     transform: Transform  # the source's
     labels: Labels  # the source's
-    published: Model
+    published: ModelFiles
     device: torch.device
 
     @classmethod
-    def of(cls, source: Model, labels: Labels, published: Model, device: torch.device) -> Self:
+    def of(cls, source: ModelFiles, labels: Labels, published: ModelFiles, device: torch.device) -> Self:
         with loading.explained("The source does not load", "Give a model in Transformers' or timm's format."):
             return cls(source, loading.module(source), loading.transform(source), labels, published, device)
 
     @property
-    def native(self) -> Model | None:
+    def native(self) -> ModelFiles | None:
         """One of the two that is in Transformers' format."""
         return next((model for model in (self.published, self.source) if not loading.is_timm(model)), None)
 

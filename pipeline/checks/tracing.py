@@ -11,8 +11,8 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from pipeline.families.family import Probe, Quirk
-from pipeline.sources import loading
+from pipeline.models import loading
+from pipeline.models.families.family import Probe, Quirk
 
 OUTPUT = "output"
 _LARGE = 16_000_000  # weights; such a layer can be most of its model, so it goes in pieces

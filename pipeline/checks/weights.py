@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pipeline import families
 from pipeline.checks.subject import Finding, Subject, Verdict, some
-from pipeline.families import rules
-from pipeline.families.family import Family
-from pipeline.models import pretrained
-from pipeline.sources import loading
+from pipeline.formats.tensors import same_bits
+from pipeline.models import families, loading, pretrained
+from pipeline.models.families import rules
+from pipeline.models.families.family import Family
 
 # Buffers that no answer depends on: both libraries derive the one, and only training reads the other.
 _INERT = ("relative_position_index", "num_batches_tracked")
@@ -74,7 +73,7 @@ def _across(family: Family, model: Any, stored: rules.Tensors) -> _Comparison:
     table = family.rules(model)
     owners = {key: rules.rule_for(table, key) for key in families.tensors(model)}
     kept = {key: tensor for key, tensor in families.tensors(model).items() if not isinstance(owners[key], rules.Drop)}
-    known, unknown = families.sorted_out(family, model, stored)
+    known, unknown = families.split_by_rules(family, model, stored)
     found = _compare(kept, rules.each_backward(table, known))
     made = [rule for rule in table if isinstance(rule, rules.Add) and rule.make]
     computed = {rule.how for rule in (*owners.values(), *made) if isinstance(rule, rules.Compute | rules.Add)}
@@ -90,4 +89,4 @@ def _compare(wanted: rules.Tensors, found: Iterable[tuple[str, torch.Tensor]]) -
 
 def _equal(a: torch.Tensor, b: torch.Tensor | None) -> bool:
     """Half precision equals the fp32 that it loads as."""
-    return b is not None and rules.same_bits(*(t.float() if t.element_size() == 2 else t for t in (a, b)))
+    return b is not None and same_bits(*(t.float() if t.element_size() == 2 else t for t in (a, b)))

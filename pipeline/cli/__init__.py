@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 import pipeline
-from pipeline.cli import runs
+from pipeline.cli import file_commands
 from pipeline.cli.shared import JSON, METRIC, failing, report
 
 
@@ -112,7 +112,7 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
     MODEL is a Hub repo, a folder in Transformers' or timm's format, or a timm name.
     """
     from pipeline import api
-    from pipeline.results import Unscored
+    from pipeline.commands.records import Unscored
 
     def outcome() -> Iterator[Any]:
         try:
@@ -162,7 +162,8 @@ def list_models(pattern: str, as_json: bool) -> None:
 @_with(*_PUBLISHING, _CONFIG, JSON)
 def push(folder: str, as_json: bool, **options: Any) -> None:
     """Publish a FOLDER that `run` built, after rechecking every hash in its release.json."""
-    from pipeline import api, catalogue
+    from pipeline import api
+    from pipeline.commands import catalogue
 
     def outcome() -> Iterator[Any]:
         yield catalogue.outcome(folder, lambda: api.push(folder, **options))
@@ -202,5 +203,5 @@ def schema(as_json: bool) -> None:
     click.echo(json.dumps(build(), indent=None if as_json else 2))
 
 
-for _command in (runs.inspect, runs.curves, runs.collect, runs.blend):
+for _command in (file_commands.inspect, file_commands.curves, file_commands.collect, file_commands.blend):
     main.add_command(_command)

@@ -10,7 +10,7 @@ from uuid import uuid4
 from pipeline.cli import summary
 from pipeline.cli.summary import Outcome
 from pipeline.release.card_text import escape
-from pipeline.results import Result
+from pipeline.stages.records import Result
 
 
 def is_active() -> bool:

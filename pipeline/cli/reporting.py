@@ -10,7 +10,7 @@ import click
 
 from pipeline.cli import actions, summary
 from pipeline.cli.summary import Outcome
-from pipeline.progress import log, remembering_interrupts, stop_if_interrupted
+from pipeline.core.progress import log, remembering_interrupts, stop_if_interrupted
 
 
 class _Defusing(logging.Formatter):

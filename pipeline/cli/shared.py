@@ -12,12 +12,12 @@ JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON obje
 
 @contextmanager
 def failing(command: str, as_json: bool) -> Iterator[None]:
-    from pipeline.errors import HubshipError
+    from pipeline.core.errors import HubshipError
 
     try:
         yield
     except HubshipError as error:
-        from pipeline import catalogue
+        from pipeline.commands import catalogue
 
         report([catalogue.failed(command, error)], as_json)
 

@@ -4,9 +4,11 @@ import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pipeline.invocation import program
-from pipeline.records import Changes, Gate, Score
-from pipeline.results import Audit, Evaluation, Listed, Result, Unscored
+from pipeline.commands.records import Audit, Evaluation, Listed, Unscored
+from pipeline.core.invocation import program
+from pipeline.evaluation.records import Gate, Score
+from pipeline.release.records import Changes
+from pipeline.stages.records import Result
 
 type Outcome = Result | Evaluation | Unscored | Audit
 Rows = Iterator[tuple[str, str]]

@@ -9,12 +9,12 @@ from typing import Literal
 
 from timm.data import infer_imagenet_subset
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
+from pipeline.evaluation.photos.layout import SYNSET
+from pipeline.evaluation.photos.subset import Label
+from pipeline.evaluation.records import Sample
 from pipeline.models import labels
 from pipeline.models.labels import first_name, plain
-from pipeline.photos.layout import SYNSET
-from pipeline.photos.subset import Label
-from pipeline.records import Sample
 
 NO_OUTPUT = -1  # equals no prediction, so the photo counts as wrong
 

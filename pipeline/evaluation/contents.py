@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from itertools import batched
 from pathlib import Path
 
-from pipeline.errors import InputError
-from pipeline.evaluation import decoding
-from pipeline.inference import machine
-from pipeline.photos import readers, selection
-from pipeline.photos.subset import Photo
-from pipeline.records import Sample
+from pipeline.core.errors import InputError
+from pipeline.evaluation.inference import machine
+from pipeline.evaluation.photos import readers, selection
+from pipeline.evaluation.photos.subset import Photo
+from pipeline.evaluation.pixels import decoding
+from pipeline.evaluation.records import Sample
 
 _CHUNK = 32  # photos; handing them to a thread one by one takes longer than hashing them
 

@@ -6,9 +6,9 @@ import os
 import shutil
 from pathlib import Path
 
-from pipeline import files
-from pipeline.errors import InputError
-from pipeline.records import File
+from pipeline.core import files
+from pipeline.core.errors import InputError
+from pipeline.core.files import File
 
 COLUMNS = ["photo", "sha256", "class", "label", "top1", "top2", "top3", "top4", "top5", "probability", "precision"]
 

@@ -4,13 +4,14 @@ import csv
 from collections.abc import Sequence
 from pathlib import Path
 
+from pipeline.core.text import as_text
 from pipeline.evaluation import metric, prediction_file, statistics
 from pipeline.evaluation.classes import NO_OUTPUT
+from pipeline.evaluation.photos import subset
+from pipeline.evaluation.photos.subset import Photo
+from pipeline.evaluation.records import Sample, Score
 from pipeline.evaluation.scoring import Scored
 from pipeline.models import labels
-from pipeline.photos import subset
-from pipeline.photos.subset import Photo
-from pipeline.records import Sample, Score, as_text
 
 
 def write_predictions(path: Path, photos: Sequence[Photo], scored: Scored) -> None:

@@ -5,17 +5,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.errors import CheckError
-from pipeline.evaluation import classes, pixels
-from pipeline.evaluation.feed import Feed
-from pipeline.evaluation.prefetch import Loaded
-from pipeline.inference import audit, engines, lanes
-from pipeline.inference.answers import Answers
+from pipeline.core.errors import CheckError
+from pipeline.core.progress import counting, log
+from pipeline.evaluation import classes, classifier
+from pipeline.evaluation.inference import engines, streams
+from pipeline.evaluation.inference.answers import Answers
+from pipeline.evaluation.inference.rechecks import MIN_PHOTOS, settle
+from pipeline.evaluation.photos import subset
+from pipeline.evaluation.pixels import batches
+from pipeline.evaluation.pixels.feed import Feed
+from pipeline.evaluation.pixels.prefetch import Loaded
+from pipeline.evaluation.records import Rechecks, Sample
 from pipeline.models import devices
-from pipeline.photos import subset
-from pipeline.progress import counting, log
-from pipeline.records import Model, Rechecks, Sample
-from pipeline.sources import classifier
+from pipeline.models.records import ModelFiles
 
 PHOTOS_HELD_AGAINST_THE_PROCESSOR = 8
 
@@ -33,22 +35,22 @@ class Scored:
     rechecks: Rechecks | None
 
 
-def run(model: Model, sample: Sample, feed: Feed, device: str, precision: str) -> Scored:
+def run(model: ModelFiles, sample: Sample, feed: Feed, device: str, precision: str) -> Scored:
     places = devices.choose_all(device)
-    with devices.full_precision(), lanes.one_thread() as cores:
+    with devices.full_precision(), streams.one_thread() as cores:
         published = classifier.load(model)
         match = classes.match(sample, published.names, published.label_set)
         truths = np.array([match.outputs[photo.label] for photo in feed.photos])
 
-        if feed.steps and not pixels.agree(
+        if feed.steps and not batches.agree(
             feed.steps, published.transform, feed.first_decoded(PHOTOS_HELD_AGAINST_THE_PROCESSOR)
         ):
             feed.drop_steps()
-        collate = pixels.collator(feed.steps, published.transform)
+        collate = batches.collator(feed.steps, published.transform)
 
-        half = devices.half_precision(places) if precision == "auto" and sample.size >= audit.MIN_PHOTOS else None
+        half = devices.half_precision(places) if precision == "auto" and sample.size >= MIN_PHOTOS else None
         exact, quick = engines.build(published, places, half)
-        runner = lanes.Lanes(places, cores, published.probe.shape, sample.size)
+        runner = streams.Streams(places, cores, published.probe.shape, sample.size)
 
         def answer(engine: engines.Engine, photos: Iterable[Loaded], which: np.ndarray) -> Answers:
             with counting(f"photos in {engine.precision}", len(which)) as advance:
@@ -58,7 +60,7 @@ def run(model: Model, sample: Sample, feed: Feed, device: str, precision: str) -
         rechecks = None
         if quick:
             order = np.array(sorted(range(sample.size), key=lambda n: subset.rank(sample.seed, feed.hashes[n])))
-            answers, rechecks = audit.settle(
+            answers, rechecks = settle(
                 answers, order, quick.precision, lambda which: answer(exact, feed.again(which.tolist()), which)
             )
             log.info("  fp32 reran %d close calls and audited %d more", rechecks.rerun, rechecks.audited)

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from statistics import NormalDist
 
-from pipeline.errors import CheckError
-from pipeline.records import Gate, Score, WeakClass
+from pipeline.core.errors import CheckError
+from pipeline.evaluation.records import Gate, Score, WeakClass
 
 MIN_PHOTOS_PER_CLASS = 10
 GATE_CONFIDENCE = 0.99  # one-sided

@@ -1,8 +1,6 @@
 """What is known of an ncnn or a Keras model."""
 
-from typing import Literal
-
-from pipeline.records import Described, Record
+from pipeline.core.records import Record
 
 Shape = tuple[int, ...]
 
@@ -22,14 +20,6 @@ class NcnnReport(Record):
     outputs: dict[str, Shape | None]
     finite: bool | None
     problem: str | None  # why there was none
-
-
-class NcnnSource(Described):
-    format: Literal["ncnn"] = "ncnn"
-    reason: str = "it is in that format already"
-    report: NcnnReport
-    names: tuple[str, ...]  # of its classes, where they were given
-    shapes_given: bool
 
 
 class KerasLayer(Record):

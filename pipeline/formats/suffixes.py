@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pipeline.records import CONFIG, MANIFEST, NCNN_PARAM
+from pipeline.core.filenames import CONFIG, MANIFEST, NCNN_PARAM
 
 KERAS = (".h5", ".hdf5", ".keras")
 

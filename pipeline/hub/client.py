@@ -15,10 +15,10 @@ from huggingface_hub.errors import (
 )
 from huggingface_hub.utils import httpx
 
-from pipeline.errors import HubshipError
+from pipeline.core.errors import HubshipError
+from pipeline.core.progress import log
 from pipeline.hub import credentials, explanations, session, xet
 from pipeline.hub.session import TransientError
-from pipeline.progress import log
 
 ATTEMPTS = 5
 FIRST_WAIT = 1.0  # seconds; it doubles

@@ -4,7 +4,7 @@ import os
 
 from huggingface_hub import get_token
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
 
 READ_TOKEN = "PIPELINE_READ_TOKEN"
 

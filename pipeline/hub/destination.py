@@ -9,9 +9,10 @@ from functools import cached_property
 from huggingface_hub import RepoFile, constants, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
-from pipeline.errors import MovedError, UnknownRepoError
+from pipeline.core.errors import MovedError, UnknownRepoError
+from pipeline.core.filenames import MANIFEST
 from pipeline.hub import client, download
-from pipeline.records import MANIFEST, Audience
+from pipeline.hub.records import Audience
 
 PULL_REQUEST_TITLE = "hubship: "  # how the title of ours starts
 

@@ -14,10 +14,11 @@ from huggingface_hub import HfApi, constants, get_session, hf_hub_url, try_to_lo
 from huggingface_hub.errors import LocalEntryNotFoundError, RemoteEntryNotFoundError, RevisionResolutionError
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, validate_repo_id
 
-from pipeline.errors import QuotaError, ServiceError, UnknownRepoError, UnreachableError
+from pipeline.core.errors import QuotaError, ServiceError, UnknownRepoError, UnreachableError
+from pipeline.core.filenames import CONFIG
+from pipeline.core.files import File
+from pipeline.core.progress import log
 from pipeline.hub import client
-from pipeline.progress import log
-from pipeline.records import CONFIG, File
 
 
 def pin(repo: str, revision: str | None, kind: str = "model") -> str:

@@ -16,7 +16,7 @@ from huggingface_hub.errors import (
     RevisionNotFoundError,
 )
 
-from pipeline.errors import (
+from pipeline.core.errors import (
     HubshipError,
     InputError,
     QuotaError,

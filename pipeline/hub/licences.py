@@ -3,8 +3,8 @@
 import difflib
 import re
 
-from pipeline.errors import InputError
-from pipeline.records import License
+from pipeline.core.errors import InputError
+from pipeline.hub.records import License
 
 # The list is closed. It is that of https://huggingface.co/docs/hub/repositories-licenses, without `unknown`.
 IDS = (

@@ -13,7 +13,7 @@ from huggingface_hub import get_session
 from huggingface_hub.errors import HfHubHTTPError
 from huggingface_hub.utils import hf_raise_for_status, httpx, parse_ratelimit_headers
 
-from pipeline.errors import MovedError
+from pipeline.core.errors import MovedError
 
 TIMEOUTS = {"connect": 15.0, "read": 60.0, "write": 60.0, "pool": 60.0}
 _UNITS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}

@@ -6,10 +6,10 @@ from typing import Any
 from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete
 from huggingface_hub.errors import HfHubHTTPError
 
-from pipeline.errors import CheckError
+from pipeline.core.errors import CheckError
+from pipeline.core.files import File
 from pipeline.hub import client
 from pipeline.hub.destination import Head
-from pipeline.records import File
 
 
 def create(repo: str, *, public: bool) -> None:

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from pipeline import machine_failures
-from pipeline.errors import InputError
-from pipeline.progress import log
+from pipeline.core import machine_failures
+from pipeline.core.errors import InputError
+from pipeline.core.progress import log
 
 
 def choose(setting: str) -> torch.device:

@@ -8,8 +8,8 @@ from typing import Any
 
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
-from pipeline.errors import InputError
-from pipeline.records import Labels
+from pipeline.core.errors import InputError
+from pipeline.tasks.base import Labels
 
 
 @cache

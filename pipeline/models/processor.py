@@ -7,9 +7,9 @@ from typing import Any
 from PIL.Image import Resampling
 from timm.data import resolve_data_config
 
-from pipeline.families.structure import NotRepresentableError, require
 from pipeline.models import steps
-from pipeline.records import Preprocessing
+from pipeline.models.families.structure import NotRepresentableError, require
+from pipeline.models.records import Preprocessing
 
 WRAPPER = "TimmWrapperImageProcessor"
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 from PIL.Image import Resampling
 
-from pipeline import limits
+from pipeline.core import limits
 
 
 class Geometry(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 import yaml
 from pydantic import ValidationError
 
-from pipeline import resources
-from pipeline.errors import InputError
+from pipeline.core import resources
+from pipeline.core.errors import InputError
 from pipeline.recipe import schema
 from pipeline.recipe.settings import Recipe
 

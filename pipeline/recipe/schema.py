@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from pipeline import resources
+from pipeline.core import resources
 from pipeline.recipe.settings import Recipe
 
 

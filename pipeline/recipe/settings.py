@@ -7,9 +7,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, WithJsonSchema, model_validator
 
-from pipeline.errors import CheckError, InputError, MachineError
-from pipeline.limits import MAX_CLASSES, MAX_SIDE
-from pipeline.records import LABEL_SETS, ExportFormat, Record, Resolution
+from pipeline.core.errors import CheckError, InputError, MachineError
+from pipeline.core.limits import MAX_CLASSES, MAX_SIDE
+from pipeline.core.records import Record
+from pipeline.recipe.values import LABEL_SETS, ExportFormat, Resolution
 
 
 def _lower(value: object) -> object:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pipeline.records import Record
+from pipeline.core.records import Record
 
 # Stored cards hold this sentence, so `for_repo` must go on knowing it.
 LOCAL_HINT = "Run these from the directory that holds this folder."

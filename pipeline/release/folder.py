@@ -9,11 +9,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from pipeline.errors import CheckError, InputError
-from pipeline.progress import log
-from pipeline.records import MANIFEST, Built, File, listed_hashes, sha256_of
+from pipeline.core.errors import CheckError, InputError
+from pipeline.core.filenames import MANIFEST
+from pipeline.core.files import File, sha256_of
+from pipeline.core.progress import log
 from pipeline.release import manifest
 from pipeline.release.identity import Identity
+from pipeline.release.records import Built
+from pipeline.release.schema import listed_hashes
 
 
 def require_writable(folder: Path) -> None:

@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from pipeline.core.files import File
 from pipeline.formats import suffixes
-from pipeline.records import File, Given, Origin, Training, listed_hashes
+from pipeline.release.schema import listed_hashes
+from pipeline.sources.records import InputFile, Origin
+from pipeline.training.records import Training
 
 
-def inputs_of(source: Origin, files: Mapping[str, File]) -> Mapping[str, File | Given | Training]:
+def inputs_of(source: Origin, files: Mapping[str, File]) -> Mapping[str, File | InputFile | Training]:
     """Return the files that a release is made from: the user's own, or else the model folder's `files`."""
     if source.training:
         return {source.training.checkpoint: source.training}

@@ -6,22 +6,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline.formats.records import NcnnSource
-from pipeline.photos import layout
+from pipeline.checks.records import Verified
+from pipeline.core.filenames import CARD
+from pipeline.core.files import File
+from pipeline.evaluation.photos import layout
+from pipeline.evaluation.records import Gate, Sample, Score
+from pipeline.hub.records import License
 from pipeline.recipe import Recipe
-from pipeline.records import (
-    CARD,
-    ExportCheck,
-    Fetched,
-    File,
-    Gate,
-    License,
-    Sample,
-    Score,
-    Source,
-    Verified,
-)
 from pipeline.release import card_text, identity
+from pipeline.sources.records import Fetched, ModelSource, NcnnSource
+from pipeline.targets.records import ExportCheck
 
 FORMAT_VERSION = 1
 
@@ -67,7 +61,7 @@ def render(
     files: Mapping[str, File | bytes],
     card: bytes,
     versions: Mapping[str, str],
-    source: Source | NcnnSource,
+    source: ModelSource | NcnnSource,
     license: License,
     fetched: Fetched,
     recipe: Recipe,

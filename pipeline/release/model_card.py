@@ -9,11 +9,15 @@ from typing import Any
 from huggingface_hub import EvalResult, ModelCardData
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from pipeline import resources
-from pipeline.formats.records import NcnnSource
+from pipeline.checks.records import Verified
+from pipeline.core import resources
+from pipeline.evaluation.records import Gate, Sample, Score
+from pipeline.hub.records import License
+from pipeline.models.records import Configured
 from pipeline.recipe import Recipe, load
-from pipeline.records import Configured, ExportCheck, Gate, License, Sample, Score, Source, Verified
 from pipeline.release import card_text, manifest
+from pipeline.sources.records import ModelSource, NcnnSource
+from pipeline.targets.records import ExportCheck
 
 _FILTERS: dict[str, Callable[[Any], object]] = {
     "text": card_text.escape,
@@ -28,7 +32,7 @@ _FILTERS: dict[str, Callable[[Any], object]] = {
 
 def render(
     *,
-    source: Source,
+    source: ModelSource,
     license: License,
     model: Configured,
     verified: Verified,
@@ -89,7 +93,7 @@ def render_ncnn(source: NcnnSource, license: License, verified: Verified, recipe
     )
 
 
-def _metadata(source: Source | NcnnSource, license: License, **more: Any) -> ModelCardData:
+def _metadata(source: ModelSource | NcnnSource, license: License, **more: Any) -> ModelCardData:
     parents = list(dict.fromkeys(parent.repo for parent in source.blend.parents if parent.repo)) if source.blend else []
     more |= {"base_model_relation": "merge"} if len(parents) > 1 else {}
     return ModelCardData(
@@ -140,12 +144,14 @@ def _results(score: Score) -> list[EvalResult]:
 
 
 def _command(
-    source: Source | NcnnSource, sample: Sample | None, recipe: Recipe, license: License, *, scored: bool
+    source: ModelSource | NcnnSource, sample: Sample | None, recipe: Recipe, license: License, *, scored: bool
 ) -> str:
     """The command that builds this release again."""
     settings, shaping, defaults = recipe.evaluate, recipe.configure, load([], {})
     unflagged = recipe.export.model_copy(update={"formats": []}) != defaults.export or shaping.input_shapes
-    options = ["--skip", "evaluate"] if isinstance(source, Source) and source.labels.are_known and not scored else []
+    options = (
+        ["--skip", "evaluate"] if isinstance(source, ModelSource) and source.labels.are_known and not scored else []
+    )
     if sample:
         split = ["--split", sample.dataset.published_split] if sample.dataset.published_split else []
         options += ["--dataset", sample.dataset.option, *split, "--limit", str(sample.size), "--seed", str(sample.seed)]

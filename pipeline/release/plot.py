@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from pipeline import plotting
-from pipeline.records import File, Score
+from pipeline.core import plotting
+from pipeline.core.files import File
+from pipeline.evaluation.records import Score
 
 _OVERALL, _WEAK = "#3b6ea5", "#c9662f"
 

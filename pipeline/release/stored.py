@@ -8,25 +8,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.errors import CheckError, InputError
-from pipeline.progress import log
-from pipeline.records import (
-    CARD,
-    MANIFEST,
-    PREDICTIONS,
-    Blend,
-    ExportCheck,
-    File,
-    Gate,
-    License,
-    Record,
-    Score,
-    Training,
-    Verified,
-    listed_hashes,
-)
+from pipeline.checks.records import Verified
+from pipeline.core.errors import CheckError, InputError
+from pipeline.core.filenames import CARD, MANIFEST, PREDICTIONS
+from pipeline.core.files import File
+from pipeline.core.progress import log
+from pipeline.core.records import Record
+from pipeline.evaluation.records import Gate, Score
+from pipeline.hub.records import License
 from pipeline.release import card_text, folder, manifest
 from pipeline.release.identity import Identity
+from pipeline.release.schema import listed_hashes
+from pipeline.sources.records import Blend
+from pipeline.targets.records import ExportCheck
+from pipeline.training.records import Training
 
 _IN_MEMORY = 32_000_000  # bytes; what was hashed is then surely what is sent
 _PLAIN_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")

@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from timm.models import adapt_input_conv
 
-from pipeline.errors import InputError
-from pipeline.models import labels
+from pipeline.core.errors import InputError
+from pipeline.models import description, labels, loading, timm_folder, timm_model
+from pipeline.models.records import Blueprint, ModelFiles
 from pipeline.recipe import Configure
-from pipeline.records import Blueprint, Model, Origin
-from pipeline.sources import description, loading, timm_folder, timm_model
+from pipeline.sources.records import Origin
 
 
-def run(work: Path, origin: Origin, model: Model, settings: Configure) -> Origin:
+def run(work: Path, origin: Origin, model: ModelFiles, settings: Configure) -> Origin:
     source = description.describe(origin, model, settings.model_copy(update={"format": "timm"}), None)
     cfg, given, notes = source.blueprint.pretrained_cfg, settings.preprocessing(), list(origin.notes)
     had_channels, had_classes = cfg["input_size"][0], cfg["num_classes"]

@@ -8,13 +8,18 @@ from typing import Any
 
 import timm
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
+from pipeline.core.filenames import CONFIG, CURVES, PROCESSOR
+from pipeline.core.files import File
+from pipeline.models import loading, timm_folder, timm_model
+from pipeline.models.records import Blueprint, ModelFiles
 from pipeline.recipe import Configure, Recipe
-from pipeline.records import CONFIG, CURVES, PROCESSOR, Blueprint, File, Model, Origin, Training
-from pipeline.sources import adapting, loading, recorded, registry, timm_folder, timm_model
+from pipeline.sources import adapting, recorded, timm_registry
+from pipeline.sources.records import Origin
 from pipeline.training import checkpoint, curves, fitting
 from pipeline.training.checkpoint import Checkpoint, Tensors
 from pipeline.training.choice import Chooser, Pick
+from pipeline.training.records import Training
 from pipeline.training.run_folder import Run, is_transformers
 
 _SETTINGS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
@@ -53,21 +58,23 @@ def run(work: Path, origin: Origin, path: Path, around: Run | None, recipe: Reci
     )
 
 
-def _from_trainer(work: Path, weights: Path, run: Path) -> Model:
+def _from_trainer(work: Path, weights: Path, run: Path) -> ModelFiles:
     """Its checkpoints are Transformers models already, but the processor is often saved only at the end."""
     if not (processors := [path for path in (weights.with_name(PROCESSOR), run / PROCESSOR) if path.is_file()]):
         raise InputError(f"{run} has no {PROCESSOR}.", "Save the processor that it was trained with into it.")
     copies = [Path(shutil.copy(path, work)) for path in (weights.with_name(CONFIG), processors[0], weights)]
-    return Model(folder=work, files={path.name: File.at(path) for path in copies})
+    return ModelFiles(folder=work, files={path.name: File.at(path) for path in copies})
 
 
-def _from_checkpoint(work: Path, pick: Pick, run_settings: dict[str, Any], given: Configure) -> tuple[Model, list[str]]:
+def _from_checkpoint(
+    work: Path, pick: Pick, run_settings: dict[str, Any], given: Configure
+) -> tuple[ModelFiles, list[str]]:
     saved = checkpoint.read(pick.path)
     tensors, meta = saved.tensors(pick.weights), saved.field("meta") or {}
     with loading.explained(f"The settings recorded with {saved.name} cannot be used", "Correct the run's config."):
         record = recorded.read(run_settings | saved.settings, meta)
         tag = _architecture(given.arch, record.architecture, saved, tensors)
-        base = loading.blueprint(Model.of_tag(tag, given.resolution))
+        base = loading.blueprint(ModelFiles.of_tag(tag, given.resolution))
         same = not given.arch or tag.partition(".")[0] == str(record.architecture).partition(".")[0]
         stated = record.preprocessing | given.preprocessing()
         try:
@@ -89,7 +96,7 @@ def _from_checkpoint(work: Path, pick: Pick, run_settings: dict[str, Any], given
 
 def _architecture(given: str | None, on_record: str | None, saved: Checkpoint, tensors: Tensors) -> str:
     """With the tag whose preprocessing stands in for what the run does not record."""
-    name = registry.normalised(given or on_record or "")
+    name = timm_registry.normalised(given or on_record or "")
     with suppress(RuntimeError):  # an unknown tag
         if name and timm.is_model(name) and (cfg := timm.get_pretrained_cfg(name)):
             return f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name
@@ -126,7 +133,7 @@ def _fitting(tensors: Tensors) -> Iterator[str]:
         # The first layer's name rules out most, without building them.
         if cfg and f"{adapting.layers(cfg.to_dict(), 'first_conv')[0]}.weight" in endings:
             with suppress(Exception):  # whatever goes wrong, it does not fit
-                base = loading.blueprint(Model.of_tag(name))
+                base = loading.blueprint(ModelFiles.of_tag(name))
                 names = fitting.renamed(tensors, skeleton := timm_model.build(base)).keys()
                 if len(names - skeleton.state_dict().keys()) <= 4:  # its tag may lack the heads
                     fitting.strictly(tensors, timm_model.build(_sized(base, {}, tensors)))

@@ -5,11 +5,12 @@ from pathlib import Path
 import torch
 from torch.nn import functional
 
-from pipeline.errors import CheckError, InputError
+from pipeline.core.errors import CheckError, InputError
 from pipeline.formats.keras import darknet, file
+from pipeline.models import timm_folder, timm_model
+from pipeline.models.records import Blueprint
 from pipeline.recipe import Configure
-from pipeline.records import Blueprint, Given, Origin
-from pipeline.sources import timm_folder, timm_model
+from pipeline.sources.records import InputFile, Origin
 
 TOLERANCE = 1e-5  # of the largest feature
 _SIDE = 416  # YOLOv3's
@@ -33,7 +34,7 @@ def run(work: Path, origin: Origin, path: Path, settings: Configure) -> Origin:
         state = {key: torch.from_numpy(array) for key, array in darknet.tensors(body).items()}
         local = timm_folder.write(work, _blueprint(size), [], state)
         notes = (*darknet.notes(keras, body), _proven(body, work))
-    update = {"local": local, "given": (Given.at(path),), "adapted": True, "notes": notes}
+    update = {"local": local, "given": (InputFile.at(path),), "adapted": True, "notes": notes}
     return origin.model_copy(update=update)
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipeline import limits
-from pipeline.errors import InputError
-from pipeline.records import LABEL_SETS
+from pipeline.core import limits
+from pipeline.core.errors import InputError
+from pipeline.recipe.values import LABEL_SETS
 
 MAX_BYTES = 20_000_000
 NONE = "none"  # as `--labels`: placeholders are meant

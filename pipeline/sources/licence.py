@@ -7,9 +7,11 @@ from urllib.parse import urljoin
 import yaml
 from huggingface_hub import metadata_load
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
+from pipeline.core.filenames import CARD
 from pipeline.hub import download, licences
-from pipeline.records import CARD, License, Origin
+from pipeline.hub.records import License
+from pipeline.sources.records import Origin
 
 
 def of(source: Origin, *, offline: bool) -> License:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from pipeline.records import Blend, sha256_of
+from pipeline.core.files import sha256_of
+from pipeline.sources.records import Blend
 
 
 def path_of(weights: Path) -> Path:

@@ -4,26 +4,28 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
+from pipeline.core.filenames import CARD, LABELS, NCNN_BIN, NCNN_PARAM
+from pipeline.core.files import File
 from pipeline.formats import suffixes
 from pipeline.formats.ncnn import model as ncnn
 from pipeline.formats.ncnn import report, trial
-from pipeline.formats.records import NcnnSource
+from pipeline.models.records import ModelFiles
 from pipeline.recipe import Configure
-from pipeline.records import CARD, LABELS, NCNN_BIN, NCNN_PARAM, File, Given, Model, Origin
 from pipeline.sources import label_file
+from pipeline.sources.records import InputFile, NcnnSource, Origin
 
 
 def copy(work: Path, origin: Origin, param: Path) -> Origin:
     ncnn.read(param).write(work / NCNN_PARAM)
     released = filter(None, (suffixes.released_with(param, name) for name in (CARD, LABELS)))
     beside = {path.name: File.at(shutil.copyfile(path, work / path.name)) for path in released}
-    local = Model(folder=work, files={name: File.at(work / name) for name in (NCNN_PARAM, NCNN_BIN)})
-    given = (Given.at(param), Given.at(suffixes.bin_of(param)))
+    local = ModelFiles(folder=work, files={name: File.at(work / name) for name in (NCNN_PARAM, NCNN_BIN)})
+    given = (InputFile.at(param), InputFile.at(suffixes.bin_of(param)))
     return origin.model_copy(update={"local": local, "beside": beside, "given": given})
 
 
-def describe(origin: Origin, files: Model, settings: Configure, labels: str | Sequence[str] | None) -> NcnnSource:
+def describe(origin: Origin, files: ModelFiles, settings: Configure, labels: str | Sequence[str] | None) -> NcnnSource:
     model = ncnn.read(files.folder / NCNN_PARAM)
     given = {name: tuple(shape) for name, shape in (settings.input_shapes or {}).items()}
     if unknown := given.keys() - model.inputs:

@@ -4,12 +4,16 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from pipeline.errors import InputError, UnknownRepoError
+from pipeline.core.cache import Cache
+from pipeline.core.errors import InputError, UnknownRepoError
+from pipeline.core.filenames import CARD, CONFIG, WEIGHTS
+from pipeline.core.files import File
+from pipeline.core.records import Record
 from pipeline.formats import suffixes
 from pipeline.hub import download
-from pipeline.records import CARD, CONFIG, WEIGHTS, File, Model, Origin, Record
+from pipeline.models.records import ModelFiles
+from pipeline.sources.records import Origin
 from pipeline.training import run_folder
-from pipeline.workdir import Cache
 
 _PICKLED = "pytorch_model.bin"
 _KINDS = f"Give a timm name, a Hub repo as NS/NAME, or a folder that holds {CONFIG}."
@@ -25,7 +29,7 @@ def identify(typed: str, cache: Cache) -> Origin:
         return found
     if (folder := Path(typed).expanduser().absolute()).is_dir() and typed:
         names = _needed(typed, (path.name for path in folder.iterdir()))
-        local = Model(folder=folder, files={name: File.at(folder / name) for name in names})
+        local = ModelFiles(folder=folder, files={name: File.at(folder / name) for name in names})
         beside = {CARD: File.at(folder / CARD)} if (folder / CARD).is_file() else {}
         return Origin(id=folder.resolve().name, local=local, beside=beside)
 
@@ -62,9 +66,9 @@ def tag_beside_a_path(typed: str, cache: Cache, out: Path | None = None) -> Orig
 
 def tag(typed: str, cache: Cache, *, required: bool = False) -> Origin | None:
     def look_up(work: Path) -> _Lookup:
-        from pipeline.sources import registry
+        from pipeline.sources import timm_registry
 
-        return _Lookup(origin=registry.lookup(typed) if required or registry.knows(typed) else None)
+        return _Lookup(origin=timm_registry.lookup(typed) if required or timm_registry.knows(typed) else None)
 
     return cache.step("tag", [typed, required], _Lookup, look_up).origin
 
@@ -88,7 +92,7 @@ def pin(origin: Origin, revision: str | None) -> Origin:
         raise InputError(f"The model {origin.id} is not a folder.", remedy) from None
 
 
-def settings(origin: Origin) -> Model:
+def settings(origin: Origin) -> ModelFiles:
     """What there is of a pinned model without its weights."""
     if origin.local:
         return origin.local
@@ -98,10 +102,10 @@ def settings(origin: Origin) -> Model:
         paths = [download.optional(origin.repo, origin.revision, name) for name in names if name.endswith(CONFIG)]
     files = {path.name: File.at(path) for path in paths if path}
     folder = files[CONFIG].path.parent if files else Path()
-    return Model(folder=folder, files=files, timm_name=origin.id if origin.is_tag else None)
+    return ModelFiles(folder=folder, files=files, timm_name=origin.id if origin.is_tag else None)
 
 
-def files(origin: Origin, work: Path) -> Model:
+def files(origin: Origin, work: Path) -> ModelFiles:
     """All of a pinned model. `work` takes what is not from the Hub."""
     if origin.local:
         if changed := [name for name, file in origin.local.files.items() if not file.is_unchanged()]:
@@ -116,11 +120,11 @@ def files(origin: Origin, work: Path) -> Model:
     else:
         found = {name: download.weights(repo, commit, name) for name in _needed(repo, download.listing(repo, commit))}
     folder = next(iter(found.values())).path.parent
-    return Model(folder=folder, files=found, timm_name=origin.id if origin.is_tag else None)
+    return ModelFiles(folder=folder, files=found, timm_name=origin.id if origin.is_tag else None)
 
 
-def cached_files(origin: Origin, cache: Cache) -> Model:
-    return origin.local or cache.step("model", origin, Model, lambda work: files(origin, work))
+def cached_files(origin: Origin, cache: Cache) -> ModelFiles:
+    return origin.local or cache.step("model", origin, ModelFiles, lambda work: files(origin, work))
 
 
 def _needed(where: str, listed: Iterable[str]) -> list[str]:

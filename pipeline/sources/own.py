@@ -4,16 +4,18 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from pipeline import extras
-from pipeline.errors import InputError
+from pipeline.core import extras
+from pipeline.core.cache import Cache
+from pipeline.core.errors import InputError
+from pipeline.core.filenames import CARD, LABELS, WEIGHTS
+from pipeline.core.files import File
 from pipeline.formats import suffixes
 from pipeline.hub import download
 from pipeline.recipe import Recipe, load
-from pipeline.records import CARD, LABELS, WEIGHTS, File, Origin
 from pipeline.sources import label_file, lineage, names, origin
+from pipeline.sources.records import Origin
 from pipeline.training import run_folder
 from pipeline.training.run_folder import Run
-from pipeline.workdir import Cache
 
 _HUB_FILE = re.compile(r"(?:hf://|hf-hub:)?([\w.-]+/[\w.-]+)/(.+)")
 _SUFFIXES = re.compile(r"(?i)(\.(pth|pt|tar|ckpt|safetensors|bin|ncnn|param|weights\.h5|h5|hdf5|keras))+$")

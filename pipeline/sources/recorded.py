@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import timm
 
-from pipeline.errors import InputError
-from pipeline.sources.timm_model import LOADING_ARGUMENTS
+from pipeline.core.errors import InputError
+from pipeline.models.timm_model import LOADING_ARGUMENTS
 
 _SWIN_SHAPE = ("PATCH_SIZE", "EMBED_DIM", "DEPTHS", "NUM_HEADS", "WINDOW_SIZE", "MLP_RATIO", "QKV_BIAS")
 

@@ -1,1 +1,1 @@
-"""One module per stage, each with a `run` that takes records and returns one. `pipeline.runner` orders them."""
+"""One module per stage, each with a `run` that takes records and returns one. `pipeline.stages.runner` orders them."""

@@ -3,44 +3,32 @@
 from functools import partial
 from pathlib import Path
 
+from pipeline.checks.records import Verified
+from pipeline.core.cache import Cache
+from pipeline.core.filenames import CARD, CURVES, MANIFEST, PLOT, PREDICTIONS
+from pipeline.core.files import File
 from pipeline.evaluation import prediction_file
+from pipeline.evaluation.records import Evaluated, Gate, Sample, Score
+from pipeline.hub.records import License
+from pipeline.models.records import Configured, ModelFiles
 from pipeline.recipe import Recipe
-from pipeline.records import (
-    CARD,
-    CURVES,
-    MANIFEST,
-    PLOT,
-    PREDICTIONS,
-    Built,
-    Configured,
-    Evaluated,
-    Exported,
-    Fetched,
-    File,
-    Gate,
-    License,
-    Model,
-    Output,
-    Sample,
-    Score,
-    Source,
-    Verified,
-)
 from pipeline.release import folder, manifest, model_card, plot
-from pipeline.workdir import Cache
+from pipeline.release.records import Built, Output
+from pipeline.sources.records import Fetched, ModelSource
+from pipeline.targets.records import Exported
 
 
 def run(
     cache: Cache,
     recipe: Recipe,
-    source: Source,
+    source: ModelSource,
     sample: Sample | None,
     output: Output,
     versions: dict[str, str],
     fetch: Fetched,
     license: License,
     configure: Configured,
-    convert: Model,
+    convert: ModelFiles,
     verify: Verified,
     export: Exported | None,
     evaluate: Evaluated | None,

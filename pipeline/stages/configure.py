@@ -8,13 +8,14 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from pipeline import families
-from pipeline.models import labels, processor
-from pipeline.records import CONFIG, PROCESSOR, Configured, File, Source
-from pipeline.sources import timm_folder, timm_model
+from pipeline.core.filenames import CONFIG, PROCESSOR
+from pipeline.core.files import File
+from pipeline.models import families, labels, processor, timm_folder, timm_model
+from pipeline.models.records import Configured
+from pipeline.sources.records import ModelSource
 
 
-def run(work: Path, source: Source) -> Configured:
+def run(work: Path, source: ModelSource) -> Configured:
     cfg, names = source.blueprint.pretrained_cfg, labels.names_of(source.labels)
     maps = {"id2label": dict(enumerate(names)), "label2id": {name: n for n, name in enumerate(names)}} if names else {}
     extras = maps | ({"problem_type": "multi_label_classification"} if source.labels.independent else {})

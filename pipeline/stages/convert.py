@@ -3,23 +3,25 @@
 import shutil
 from pathlib import Path
 
-from pipeline import families
-from pipeline.errors import CheckError
-from pipeline.families import rules
-from pipeline.records import CONFIG, PROCESSOR, WEIGHTS, Configured, Fetched, File, Model, Source
-from pipeline.sources import loading, timm_folder
+from pipeline.core.errors import CheckError
+from pipeline.core.filenames import CONFIG, PROCESSOR, WEIGHTS
+from pipeline.core.files import File
+from pipeline.models import families, loading, timm_folder
+from pipeline.models.families import rules
+from pipeline.models.records import Configured, ModelFiles
+from pipeline.sources.records import Fetched, ModelSource
 
 
-def run(work: Path, source: Source, fetch: Fetched, configure: Configured) -> Model:
+def run(work: Path, source: ModelSource, fetch: Fetched, configure: Configured) -> ModelFiles:
     # Written directly: Transformers 5 has other names in memory, which version 4 would silently leave random.
     timm_folder.write_weights(work / WEIGHTS, _tensors(source, fetch.model))
     shutil.copyfile(configure.config.path, work / CONFIG)
     shutil.copyfile(configure.processor.path, work / PROCESSOR)
     files = {name: File.at(work / name) for name in (CONFIG, PROCESSOR, WEIGHTS)}
-    return Model(folder=work, files=files, label_set=source.labels.label_set)
+    return ModelFiles(folder=work, files=files, label_set=source.labels.label_set)
 
 
-def _tensors(source: Source, files: Model) -> rules.Tensors:
+def _tensors(source: ModelSource, files: ModelFiles) -> rules.Tensors:
     if source.keeps_its_class:
         return {key: t.float() if t.is_floating_point() else t for key, t in loading.stored(files).items()}
     model = loading.in_timm(source, files)

@@ -3,15 +3,18 @@
 import json
 from pathlib import Path
 
+from pipeline.core.cache import Cache
+from pipeline.core.filenames import CONFIG, PREDICTIONS, PROCESSOR
+from pipeline.core.files import File
 from pipeline.evaluation import contents
-from pipeline.evaluation.feed import Feed
+from pipeline.evaluation.photos import selection
+from pipeline.evaluation.pixels.feed import Feed
+from pipeline.evaluation.records import Evaluated, Sample
 from pipeline.models import steps
-from pipeline.photos import selection
-from pipeline.records import CONFIG, PREDICTIONS, PROCESSOR, Evaluated, File, Model, Sample
-from pipeline.workdir import Cache
+from pipeline.models.records import ModelFiles
 
 
-def run(work: Path, cache: Cache, convert: Model, sample: Sample, device: str, precision: str) -> Evaluated:
+def run(work: Path, cache: Cache, convert: ModelFiles, sample: Sample, device: str, precision: str) -> Evaluated:
     photos = selection.photos_of(sample)
     guessed = _guess(convert)
     with Feed(sample.dataset, photos, guessed if guessed and len(guessed.mean) == 3 else None, cache) as feed:
@@ -24,9 +27,9 @@ def run(work: Path, cache: Cache, convert: Model, sample: Sample, device: str, p
     return Evaluated(score=report.score(work, sample, photos, scored), predictions=File.at(work / PREDICTIONS))
 
 
-def _guess(model: Model) -> steps.Steps | None:
+def _guess(model: ModelFiles) -> steps.Steps | None:
     if model.timm_name or model.resolution == "test":
-        from pipeline.sources import loading
+        from pipeline.models import loading
 
         return steps.read(loading.preprocessing_settings(model))
     try:

@@ -9,24 +9,31 @@ from typing import Any
 
 import torch
 
-from pipeline import machine_failures
-from pipeline.errors import CheckError
-from pipeline.evaluation import decoding
-from pipeline.exporting import forms, ncnn, onnx, proof
-from pipeline.exporting.exporter import ExportError, Plain
-from pipeline.models import devices, probes
-from pipeline.photos import readers, selection
-from pipeline.progress import counting, log
+from pipeline.core import machine_failures
+from pipeline.core.errors import CheckError
+from pipeline.core.files import File
+from pipeline.core.progress import counting, log
+from pipeline.evaluation.photos import readers, selection
+from pipeline.evaluation.pixels import decoding
+from pipeline.evaluation.records import Sample
+from pipeline.models import devices, loading, probes
+from pipeline.models.records import ModelFiles
 from pipeline.recipe import Export
-from pipeline.records import ExportCheck, Exported, ExportFormat, Fetched, File, Model, Sample, Source
-from pipeline.sources import loading
+from pipeline.recipe.values import ExportFormat
+from pipeline.sources.records import Fetched, ModelSource
+from pipeline.targets import ncnn, onnx
+from pipeline.targets.base import ExportError, Plain
+from pipeline.targets.records import ExportCheck, Exported
+from pipeline.targets.shared import candidates, comparison
 
 EXPORTERS = {"onnx": onnx.EXPORTER, "ncnn": ncnn.EXPORTER}
 
 _PROBES = ((500, 375), (333, 500), (640, 480), (256, 256))
 
 
-def run(work: Path, source: Source, fetch: Fetched, convert: Model, sample: Sample | None, exports: Export) -> Exported:
+def run(
+    work: Path, source: ModelSource, fetch: Fetched, convert: ModelFiles, sample: Sample | None, exports: Export
+) -> Exported:
     model, transform = loading.module(convert), loading.transform(convert)
     synthetic = [transform(probes.image(*size)) for size in _PROBES]
     output = "logits" if source.labels.outputs else "pooler_output"
@@ -34,7 +41,7 @@ def run(work: Path, source: Source, fetch: Fetched, convert: Model, sample: Samp
 
     with devices.full_precision():
         found = {
-            name: _write(name, forms.of(source, fetch.model, convert, name), model, synthetic, output, work / name)
+            name: _write(name, candidates.of(source, fetch.model, convert, name), model, synthetic, output, work / name)
             for name in exports.formats
         }
         # Only a sound export goes on, so that no fault can hide in the tolerance of fp16.
@@ -66,7 +73,7 @@ def run(work: Path, source: Source, fetch: Fetched, convert: Model, sample: Samp
 
 def _write(
     name: ExportFormat, candidates: Iterator[Any], model: Any, images: list[torch.Tensor], output: str, folder: Path
-) -> proof.Agreement:
+) -> comparison.Agreement:
     """The first form that agrees on `images`, or else the last one that runs."""
     log.info("  %s ...", name)
     exporter, found, problem = EXPORTERS[name], None, "timm has no counterpart to it, which this format needs"
@@ -76,7 +83,7 @@ def _write(
         try:
             exporter.write(Plain(form), torch.stack(images[:2]), output, folder)
             with exporter.opened(folder) as forward:
-                found = proof.compare(model, {name: forward}, images)[name]
+                found = comparison.compare(model, {name: forward}, images)[name]
         except (ExportError, RuntimeError) as error:
             machine_failures.raise_if_one(error)
             problem = str(error).partition("\n")[0][:300]
@@ -93,11 +100,11 @@ def _write(
 
 def _compare(
     model: Any, formats: list[ExportFormat], work: Path, images: Iterable[torch.Tensor]
-) -> dict[ExportFormat, proof.Agreement]:
+) -> dict[ExportFormat, comparison.Agreement]:
     try:
         with ExitStack() as stack:
             runtimes = {name: stack.enter_context(EXPORTERS[name].opened(work / name)) for name in formats}
-            return proof.compare(model, runtimes, images)
+            return comparison.compare(model, runtimes, images)
     except ExportError as error:
         machine_failures.raise_if_one(error)
         raise CheckError(f"An export stopped working: {error}.", "Nothing was published. Free some memory.") from error

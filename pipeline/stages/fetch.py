@@ -2,13 +2,12 @@
 
 from pathlib import Path
 
-from pipeline.formats.records import NcnnSource
-from pipeline.records import Fetched, Source
 from pipeline.sources import licence, origin
+from pipeline.sources.records import Fetched, ModelSource, NcnnSource
 
 
-def run(work: Path, source: Source | NcnnSource, offline: bool) -> Fetched:
+def run(work: Path, source: ModelSource | NcnnSource, offline: bool) -> Fetched:
     license, model = licence.of(source, offline=offline), origin.files(source, work)
-    if isinstance(source, Source):
+    if isinstance(source, ModelSource):
         model = model.model_copy(update={"resolution": source.resolution})
     return Fetched(model=model, license=license)

@@ -1,9 +1,13 @@
 """Render an ncnn model's card and `release.json`, and finish the release folder."""
 
-from pipeline.formats.records import NcnnSource
+from pipeline.checks.records import Verified
+from pipeline.core.filenames import CARD, LABELS, MANIFEST
+from pipeline.core.files import File
+from pipeline.hub.records import License
 from pipeline.recipe import Recipe
-from pipeline.records import CARD, LABELS, MANIFEST, Built, Fetched, File, License, Output, Verified
 from pipeline.release import folder, manifest, model_card
+from pipeline.release.records import Built, Output
+from pipeline.sources.records import Fetched, NcnnSource
 
 
 def run(

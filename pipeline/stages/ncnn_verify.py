@@ -4,11 +4,11 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.errors import VerificationError
+from pipeline.checks.records import Check, VerificationError, Verified
+from pipeline.core.filenames import NCNN_BIN, NCNN_PARAM
 from pipeline.formats.ncnn import model as ncnn
 from pipeline.formats.ncnn import trial
-from pipeline.formats.records import NcnnSource
-from pipeline.records import NCNN_BIN, NCNN_PARAM, Check, Fetched, Verified
+from pipeline.sources.records import Fetched, NcnnSource
 
 
 def run(work: Path, source: NcnnSource, fetch: Fetched) -> Verified:

@@ -1,12 +1,13 @@
 """Commit the finished folder and read it back, or in a dry run say what that would change."""
 
-from pipeline.errors import CheckError, ServiceError
-from pipeline.progress import log
-from pipeline.publishing import publisher
-from pipeline.publishing.access import Account
-from pipeline.records import MANIFEST, Built, Delivery, Destination
+from pipeline.core.cache import Cache
+from pipeline.core.errors import CheckError, ServiceError
+from pipeline.core.filenames import MANIFEST
+from pipeline.core.progress import log
 from pipeline.release import manifest, stored
-from pipeline.workdir import Cache
+from pipeline.release.publishing import publisher
+from pipeline.release.publishing.access import Account
+from pipeline.release.records import Built, Delivery, Destination
 
 
 def run(cache: Cache, account: Account, destination: Destination, card: Built) -> Delivery | None:

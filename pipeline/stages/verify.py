@@ -2,15 +2,16 @@
 
 from pathlib import Path
 
-from pipeline import checks
+from pipeline.checks import suite
+from pipeline.checks.records import VerificationError, Verified
 from pipeline.checks.subject import Subject
-from pipeline.errors import VerificationError
 from pipeline.models import devices
-from pipeline.records import Fetched, Model, Source, Verified
+from pipeline.models.records import ModelFiles
+from pipeline.sources.records import Fetched, ModelSource
 
 
-def run(work: Path, source: Source, fetch: Fetched, convert: Model, device: str) -> Verified:
-    verified = checks.run(Subject.of(fetch.model, source.labels, convert, devices.choose(device)))
+def run(work: Path, source: ModelSource, fetch: Fetched, convert: ModelFiles, device: str) -> Verified:
+    verified = suite.run(Subject.of(fetch.model, source.labels, convert, devices.choose(device)))
     if not all(check.ok for check in verified.checks):
         raise VerificationError(verified)
     return verified

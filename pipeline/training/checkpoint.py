@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pipeline.errors import InputError
-from pipeline.records import Kind
+from pipeline.core.errors import InputError
 from pipeline.training import unpickling
-from pipeline.training.records import CheckpointReport, WeightsReport
+from pipeline.training.records import CheckpointReport, WeightsKind, WeightsReport
 
 type Tensors = dict[str, torch.Tensor]
 
@@ -53,14 +52,14 @@ class Checkpoint:
     name: str
     layout: Layout
     content: Mapping[str, Any]
-    weights: dict[Kind, Tensors]  # without the prefixes of wrappers
+    weights: dict[WeightsKind, Tensors]  # without the prefixes of wrappers
 
     def field(self, *keys: str) -> Any:
         """The first of these that it has, as plain data."""
         found = (self.content[key] for key in keys if self.content.get(key) is not None)
         return unpickling.plain(next(found, None))
 
-    def tensors(self, kind: Kind) -> Tensors:
+    def tensors(self, kind: WeightsKind) -> Tensors:
         if kind not in self.weights:
             other = next(iter(self.weights))
             raise InputError(f"{self.name} holds no {kind} weights, only {other} ones.", f"Give --weights {other}.")
@@ -103,7 +102,7 @@ class Checkpoint:
 def read(path: Path) -> Checkpoint:
     content = unpickling.load(path)
     if _is_state(content):
-        return Checkpoint(path.name, Layout("state dict", "", "state_dict"), {}, _sorted_out(content, "raw"))
+        return Checkpoint(path.name, Layout("state dict", "", "state_dict"), {}, _split_by_rules(content, "raw"))
     for layout in LAYOUTS if isinstance(content, Mapping) else ():
         raw, averaged = content.get(layout.raw), content.get(layout.ema)
         if all(sign in content for sign in layout.signs.split()) and (_is_state(raw) or _is_state(averaged)):
@@ -119,22 +118,24 @@ def read(path: Path) -> Checkpoint:
     )
 
 
-def _both(raw: Any, averaged: Any) -> dict[Kind, Tensors]:
+def _both(raw: Any, averaged: Any) -> dict[WeightsKind, Tensors]:
     if not _is_state(averaged):
-        return _sorted_out(raw, "raw")
+        return _split_by_rules(raw, "raw")
     # Their places say which is which, even where the raw weights lie in an `AveragedModel`, as mmengine's do.
-    states: dict[Kind, Any] = {"raw": raw, "ema": averaged}
-    return {kind: next(iter(_sorted_out(state, kind).values())) for kind, state in states.items() if _is_state(state)}
+    states: dict[WeightsKind, Any] = {"raw": raw, "ema": averaged}
+    return {
+        kind: next(iter(_split_by_rules(state, kind).values())) for kind, state in states.items() if _is_state(state)
+    }
 
 
 def _is_state(value: Any) -> bool:
     return isinstance(value, Mapping) and bool(value) and all(isinstance(t, torch.Tensor) for t in value.values())
 
 
-def _sorted_out(state: Mapping[str, torch.Tensor], presumed: Kind) -> dict[Kind, Tensors]:
+def _split_by_rules(state: Mapping[str, torch.Tensor], presumed: WeightsKind) -> dict[WeightsKind, Tensors]:
     """One state dict can hold an `AveragedModel`, alone or beside the model."""
-    kind: Kind = getattr(state, MARK, "ema" if "n_averaged" in state else presumed)
-    found: dict[Kind, Tensors] = {}
+    kind: WeightsKind = getattr(state, MARK, "ema" if "n_averaged" in state else presumed)
+    found: dict[WeightsKind, Tensors] = {}
     for key, tensor in state.items():
         own, count = re.subn(r"^(\w+_)?ema(_\w+)?\.", "", _WRAPPERS.sub("", key))
         if own not in _COUNTERS:

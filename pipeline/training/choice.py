@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline import progress
-from pipeline.errors import InputError, MachineError
-from pipeline.records import Kind
+from pipeline.core import progress
+from pipeline.core.errors import InputError, MachineError
 from pipeline.training import checkpoint, history, run_folder
-from pipeline.training.records import Log
+from pipeline.training.records import Log, WeightsKind
 from pipeline.training.run_folder import Run
 
 # The layouts of the checkpoints that go with a log's dialect.
@@ -23,7 +22,7 @@ _WRITERS = {
 
 class Pick(NamedTuple):
     path: Path
-    weights: Kind
+    weights: WeightsKind
     step: int | None
     score: float | None = None
     notes: tuple[str, ...] = ()
@@ -39,7 +38,7 @@ class Chooser:
         self.unit = self.log.unit if self.log else "epoch"
         self.metric = _metric(self.log, metric or None, run.settings.get("eval_metric"))
         self.steps = dict(self._readable(paths))
-        self._kinds: dict[Path, tuple[Kind, ...]] = {}
+        self._kinds: dict[Path, tuple[WeightsKind, ...]] = {}
         if self.log and self._scores_only_the_ema(self.log, run):
             swapped = {name: {"raw": {}, "ema": getattr(self.log, name)["raw"]} for name in ("series", "best", "final")}
             self.log = self.log.model_copy(update=swapped)
@@ -57,7 +56,7 @@ class Chooser:
         path = max(steps, key=lambda p: (-1 if steps[p] is None else steps[p], "last" in p.name, p.stat().st_size))
         return path, steps[path]
 
-    def best(self, kind: Kind) -> Pick | None:
+    def best(self, kind: WeightsKind) -> Pick | None:
         """The saved step at which these weights scored best, and the first of a tie."""
         scores = self._scores[kind]
         for path, step in self._ranked(scores):
@@ -65,7 +64,7 @@ class Chooser:
                 return Pick(path, kind, step, scores[step], () if self._alone else tuple(self._surprises(kind, step)))
         return None
 
-    def _surprises(self, kind: Kind, step: int) -> Iterator[str]:
+    def _surprises(self, kind: WeightsKind, step: int) -> Iterator[str]:
         scores, metric = self._scores[kind], str(self.metric)
         if scores[step] != (top := history.best(metric, list(scores.items()))).value:
             yield (
@@ -79,7 +78,7 @@ class Chooser:
 
     def pick(self, asked: str | None) -> Pick:
         """`asked` is raw, ema or best. None is the best where that is known, and else the last raw weights."""
-        kinds: list[Kind] = [kind for kind in ("raw", "ema") if asked in (kind, "best", None)]
+        kinds: list[WeightsKind] = [kind for kind in ("raw", "ema") if asked in (kind, "best", None)]
         if scored := list(filter(None, map(self.best, kinds))):
             return max(scored, key=lambda pick: history.rank(str(self.metric), pick.score or 0))
         if len(kinds) == 1:  # timm and mmengine validate only the EMA where there is one
@@ -110,14 +109,14 @@ class Chooser:
         saved = checkpoint.read(named[0])
         # These three validate the EMA where there is one.
         judged = "ema" in saved.weights and saved.layout.name in ("timm", "mmengine", "lightning")
-        usual: Kind = "ema" if judged else next(iter(saved.weights))
-        kind: Kind = "raw" if asked == "raw" else "ema" if asked == "ema" else usual
+        usual: WeightsKind = "ema" if judged else next(iter(saved.weights))
+        kind: WeightsKind = "raw" if asked == "raw" else "ema" if asked == "ema" else usual
         saved.tensors(kind)  # which says so if they are absent
         return Pick(
             named[0], kind, self.steps[named[0]], notes=("No log gives it a score. It is the best by its name.",)
         )
 
-    def kinds(self, path: Path) -> tuple[Kind, ...]:
+    def kinds(self, path: Path) -> tuple[WeightsKind, ...]:
         if path not in self._kinds:
             self._kinds[path] = tuple(checkpoint.read(path).weights)
         return self._kinds[path]

@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline import files, plotting
-from pipeline.errors import InputError
-from pipeline.records import as_text
+from pipeline.core import files, plotting
+from pipeline.core.errors import InputError
+from pipeline.core.text import as_text
 from pipeline.training import history
 from pipeline.training.records import Fit, Log
 

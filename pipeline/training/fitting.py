@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from pipeline import machine_failures
+from pipeline.core import machine_failures
 from pipeline.training.checkpoint import Tensors
 
 # Older code stored these buffers, which models now derive for themselves.

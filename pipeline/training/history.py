@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
-from pipeline.records import Kind, Unit
-from pipeline.training.records import Best, Log
+from pipeline.training.records import Best, Log, Unit, WeightsKind
 
 Scores = Mapping[str, float]
 
@@ -32,12 +31,12 @@ class History:
     dialect: str
     unit: Unit = "epoch"
     last: int | None = None
-    scores: dict[Kind, dict[str, dict[int, float]]] = field(default_factory=lambda: {"raw": {}, "ema": {}})
+    scores: dict[WeightsKind, dict[str, dict[int, float]]] = field(default_factory=lambda: {"raw": {}, "ema": {}})
     # The training loss, in pieces of positions and values.
     losses: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: {"current": [], "average": []})
     tests: list[dict[str, Any]] = field(default_factory=list)
 
-    def validate(self, step: int | None, scores: Scores, weights: Kind = "raw") -> None:
+    def validate(self, step: int | None, scores: Scores, weights: WeightsKind = "raw") -> None:
         """Without a step, it is an evaluation outside the training loop."""
         for kind, found in _by_weights(scores, weights).items():
             if step is None:
@@ -113,10 +112,10 @@ def in_percent(scores: Scores, fractions: re.Pattern[str]) -> dict[str, float]:
     }
 
 
-def _by_weights(scores: Scores, weights: Kind) -> dict[Kind, dict[str, float]]:
+def _by_weights(scores: Scores, weights: WeightsKind) -> dict[WeightsKind, dict[str, float]]:
     # mmpretrain, told to evaluate both, marks the raw weights' scores and not the EMA's.
-    plain: Kind = "ema" if any(name.endswith("_origin") for name in scores) else weights
-    found: dict[Kind, dict[str, float]] = {}
+    plain: WeightsKind = "ema" if any(name.endswith("_origin") for name in scores) else weights
+    found: dict[WeightsKind, dict[str, float]] = {}
     for written, value in scores.items():
         name, marked = _usual(written)
         if name:
@@ -125,7 +124,7 @@ def _by_weights(scores: Scores, weights: Kind) -> dict[Kind, dict[str, float]]:
 
 
 @lru_cache(4096)
-def _usual(written: str) -> tuple[str | None, Kind | None]:
+def _usual(written: str) -> tuple[str | None, WeightsKind | None]:
     """A metric's name, and the weights that it marks."""
     name, marks = _EMA.subn("", written.removesuffix("_origin").removeprefix("coco/"))
     if _NO_METRIC.fullmatch(name):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import torch
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
 from pipeline.formats.keras import darknet, file, mapping
 
 

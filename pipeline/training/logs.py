@@ -7,9 +7,9 @@ import zlib
 from codecs import BOM_UTF8
 from pathlib import Path
 
-from pipeline import limits
-from pipeline.errors import InputError
-from pipeline.progress import log
+from pipeline.core import limits
+from pipeline.core.errors import InputError
+from pipeline.core.progress import log
 from pipeline.training import row_logs, text_logs
 from pipeline.training.history import History
 

@@ -1,12 +1,24 @@
 """What `inspect`, `curves` and `collect` report about a training run."""
 
-from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pipeline.core.records import Record
 
-from pipeline.formats.records import KerasReport, NcnnReport
-from pipeline.records import Kind, Record, Unit
+WeightsKind = Literal["raw", "ema"]  # of weights
+Unit = Literal["epoch", "iter"]
+
+
+class Training(Record):
+    """Which of a run's weights are released."""
+
+    checkpoint: str
+    sha256: str
+    size: int
+    weights: WeightsKind
+    unit: Unit
+    step: int | None
+    metric: str | None  # this and `score`: as the run's log has them for these weights at this step
+    score: float | None
 
 
 class Best(Record):
@@ -20,9 +32,9 @@ class Log(Record):
     dialect: str
     unit: Unit
     last: int | None  # the last step that was begun
-    series: dict[Kind, dict[str, list[tuple[int, float]]]]
-    best: dict[Kind, dict[str, Best]]
-    final: dict[Kind, dict[str, tuple[int, float]]]
+    series: dict[WeightsKind, dict[str, list[tuple[int, float]]]]
+    best: dict[WeightsKind, dict[str, Best]]
+    final: dict[WeightsKind, dict[str, tuple[int, float]]]
     loss: dict[str, list[tuple[float, float]]]  # current and average
     diverged: list[float]  # where the loss was not finite
     tests: list[dict[str, Any]]  # evaluations outside the training loop
@@ -36,27 +48,10 @@ class WeightsReport(Record):
 
 class CheckpointReport(Record):
     layout: str
-    weights: dict[Kind, WeightsReport]
+    weights: dict[WeightsKind, WeightsReport]
     epoch: int | str | None
     architecture: str | None
     entries: list[str]
-
-
-class Saved(Record):
-    name: str
-    step: int | None
-    best_of: list[Kind]  # the weights for which it is the best saved checkpoint
-
-
-class Inspection(Record):
-    kind: Literal["log", "checkpoint", "run", "keras", "ncnn"]
-    path: Path
-    log: Log | None = None
-    checkpoint: CheckpointReport | None = None
-    keras: KerasReport | None = None
-    ncnn: NcnnReport | None = None
-    checkpoints: list[Saved] = Field(default_factory=list)
-    notes: list[str] = Field(default_factory=list)
 
 
 class Fit(Record):
@@ -70,23 +65,3 @@ class Fit(Record):
     start: float
     end: float
     value: float
-
-
-class CollectedFile(Record):
-    name: str
-    source: str
-    role: str
-    action: Literal["written", "replaced", "unchanged"] = "written"
-    step: int | None = None
-    weights: tuple[Kind, ...] = ()
-    metric: str | None = None
-    score: float | None = None
-
-
-class Collected(Record):
-    ok: bool
-    source: str
-    out: Path
-    dry_run: bool
-    files: list[CollectedFile]
-    notes: list[str]

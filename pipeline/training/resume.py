@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pipeline.errors import InputError
-from pipeline.records import Kind
+from pipeline.core.errors import InputError
 from pipeline.training import checkpoint, fitting
 from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.records import WeightsKind
 
 
 class Resume(NamedTuple):
@@ -19,7 +19,7 @@ class Resume(NamedTuple):
     start_epoch: int | None  # counted from 0
 
 
-def load(model: torch.nn.Module, path: Path, weights: Kind) -> Resume:
+def load(model: torch.nn.Module, path: Path, weights: WeightsKind) -> Resume:
     saved = checkpoint.read(path)
     while (inner := getattr(model, "_orig_mod", None) or _only_child(model)) is not None:
         model = inner

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from pipeline.errors import InputError
-from pipeline.progress import log
+from pipeline.core.errors import InputError
+from pipeline.core.progress import log
 from pipeline.training.history import History, in_percent
 from pipeline.training.text_logs import DETECTION, OLD_FRACTIONS, segmentation_scores
 

@@ -11,9 +11,9 @@ from typing import Any, Self
 
 import yaml
 
-from pipeline import stamps
-from pipeline.errors import InputError
-from pipeline.records import CONFIG
+from pipeline.core import stamps
+from pipeline.core.errors import InputError
+from pipeline.core.filenames import CONFIG
 from pipeline.training import logs
 from pipeline.training.history import History
 from pipeline.training.records import Log

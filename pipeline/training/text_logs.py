@@ -8,8 +8,8 @@ from itertools import batched, chain
 
 from pydantic_core import from_json
 
-from pipeline.records import Kind, Unit
 from pipeline.training.history import History, in_percent
+from pipeline.training.records import Unit, WeightsKind
 
 # Each pattern starts with plain text, which is searched for many times as fast as anything else.
 _NUMBER = rb"(-?(?:(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?+(?:e[-+]?[0-9]+)?+|nan|inf))"  # but for these two, as in JSON
@@ -27,14 +27,14 @@ class _Reading:
     history: History
     step: int | None = None  # that has been trained since the last start
     evaluations: list[dict[str, float]] = field(default_factory=list)  # since then, in order
-    kinds: list[Kind | None] = field(default_factory=list)  # of each, where a later line says
+    kinds: list[WeightsKind | None] = field(default_factory=list)  # of each, where a later line says
 
     def trained(self, step: int | None) -> None:
         """Settles the evaluations so far, since no later line can be about them."""
-        taken: set[Kind] = set()
+        taken: set[WeightsKind] = set()
         for scores, stated in zip(self.evaluations, self.kinds, strict=True):
             # VMamba prints both alike, and the line that tells them apart may be cut off.
-            kind: Kind = stated or ("ema" if "raw" in taken and self.history.scores["ema"] else "raw")
+            kind: WeightsKind = stated or ("ema" if "raw" in taken and self.history.scores["ema"] else "raw")
             self.history.validate(None if kind in taken else self.step, scores, kind)
             taken.add(kind)
         self.step, self.evaluations, self.kinds = step, [], []

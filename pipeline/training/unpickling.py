@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from safetensors.torch import load_file
 
-from pipeline import limits, machine_failures
-from pipeline.errors import InputError
+from pipeline.core import limits, machine_failures
+from pipeline.core.errors import InputError
 from pipeline.formats import legacy_checkpoint
 
 _DICT_LIKE = re.compile(r"Dict|dict|Cfg|Config|Munch|Namespace")

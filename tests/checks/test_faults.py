@@ -6,7 +6,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from pipeline import checks
+from pipeline.checks import suite
 from tests.support import micro
 from tests.support.faults import FAULTS, relabel, subject, weights
 
@@ -24,12 +24,12 @@ def faulty(micro_model, micro_release, tmp_path):
 
 @pytest.fixture
 def verify(faulty):
-    return lambda fault: {check.name: check for check in checks.run(faulty(fault)).checks}
+    return lambda fault: {check.name: check for check in suite.run(faulty(fault)).checks}
 
 
 def test_an_untouched_release_passes_and_leaves_the_source_alone(faulty, micro_model):
     untouched = faulty(lambda folder: None)
-    assert [check.ok for check in checks.run(untouched).checks] == [True] * 5
+    assert [check.ok for check in suite.run(untouched).checks] == [True] * 5
     torch.testing.assert_close(untouched.reference.state_dict(), micro_model.state_dict(), rtol=0, atol=0)
 
 
@@ -83,5 +83,5 @@ FIRST_NAMES = relabel(
     ],
 )
 def test_an_audit_tells_a_harmless_difference_from_one_that_changes_answers(fault, check, ok, effect, faulty):
-    found = next(one for one in checks.audit(faulty(fault)) if one.name == check)
+    found = next(one for one in suite.audit(faulty(fault)) if one.name == check)
     assert (found.ok, found.effect) == (ok, effect), found.detail

@@ -317,7 +317,7 @@ def test_any_value_survives_its_line(value):
 
 
 def test_a_missing_extra_is_answered_with_its_install_command(tmp_path, monkeypatch, command):
-    monkeypatch.setattr("pipeline.extras.find_spec", lambda name: None)
+    monkeypatch.setattr("pipeline.core.extras.find_spec", lambda name: None)
     (tmp_path / "m.h5").touch()
     path, _ = upscaler(tmp_path / "m.param")
     for extra, args in (

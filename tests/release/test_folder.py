@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import pipeline
-from pipeline.records import File
+from pipeline.core.files import File
 from pipeline.release import folder
 from tests.support import micro
 from tests.support.loopback import sha256

@@ -7,16 +7,18 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForImageClassification
 
 from pipeline.checks.subject import Subject
+from pipeline.core.files import File
 from pipeline.models import devices
-from pipeline.records import File, Labels, Model
+from pipeline.models.records import ModelFiles
 from pipeline.sources import origin
+from pipeline.tasks.base import Labels
 
 BLOCK = "swin.encoder.layers.1.blocks.0."
 
 
 def subject(name, weights, folder):
     """A release folder against the ImageNet-1k tag that it was made from."""
-    source = Model(folder=weights.parent, files={weights.name: File.at(weights)}, timm_name=name)
+    source = ModelFiles(folder=weights.parent, files={weights.name: File.at(weights)}, timm_name=name)
     labels = Labels(outputs=1000, label_set="imagenet-1k")
     return Subject.of(source, labels, origin.identify(str(folder), None).local, devices.choose("auto"))
 

@@ -3,8 +3,9 @@
 from timm.models._hub import save_for_hf
 
 from pipeline import recipe
-from pipeline.records import Model
-from pipeline.sources import description, registry
+from pipeline.models import description
+from pipeline.models.records import ModelFiles
+from pipeline.sources import timm_registry
 from tests.support import micro
 
 _SWIN = {"img_size": 64, "window_size": 4, "embed_dim": 16, "depths": [2, 2, 2], "num_heads": [1, 2, 4]}
@@ -47,7 +48,7 @@ def saved(folder, architecture, arguments, **config):
 
 def described(tag, format="auto", resolution="train"):
     """A tag as a source, without the Hub."""
-    origin = registry.lookup(tag)
-    model = Model.of_tag(origin.id)
+    origin = timm_registry.lookup(tag)
+    model = ModelFiles.of_tag(origin.id)
     settings = recipe.load([], {"configure.format": format, "configure.resolution": resolution})
     return description.describe(origin, model, settings.configure, None)

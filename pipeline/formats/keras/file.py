@@ -13,8 +13,8 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pipeline import extras, limits
-from pipeline.errors import InputError
+from pipeline.core import extras, limits
+from pipeline.core.errors import InputError
 from pipeline.formats.keras import config
 from pipeline.formats.keras.config import Node
 

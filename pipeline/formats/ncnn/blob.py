@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
 
 # A layer reads some of its arrays as `raw` fp32, and the others behind a tag that names their type.
 Storage = Literal["raw", "fp32", "fp16", "int8", "table"]

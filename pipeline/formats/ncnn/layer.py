@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from numbers import Integral, Real
 from typing import Any, Self
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
 from pipeline.formats.ncnn import schema
 from pipeline.formats.ncnn.blob import Blob
 from pipeline.formats.ncnn.schema import Value

@@ -10,8 +10,8 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pipeline import files
-from pipeline.errors import InputError, reporting_file_errors
+from pipeline.core import files
+from pipeline.core.errors import InputError, reporting_file_errors
 from pipeline.formats import suffixes
 from pipeline.formats.ncnn import param, runtime, shapes
 from pipeline.formats.ncnn.blob import Blob

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pipeline.errors import InputError
+from pipeline.core.errors import InputError
 from pipeline.formats.ncnn import shapes, trial
 from pipeline.formats.ncnn.model import Model
 from pipeline.formats.ncnn.runtime import RefusedError

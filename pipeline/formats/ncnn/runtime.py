@@ -12,7 +12,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pipeline import extras, machine_failures
+from pipeline.core import extras, machine_failures
 
 type Array = NDArray[np.float32]
 

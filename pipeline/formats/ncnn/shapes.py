@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from pipeline import limits
+from pipeline.core import limits
 from pipeline.formats.ncnn.layer import Layer
 from pipeline.formats.records import Shape
 

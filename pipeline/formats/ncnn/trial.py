@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline import limits
+from pipeline.core import limits
 from pipeline.formats.ncnn import shapes
 from pipeline.formats.ncnn.layer import Layer
 from pipeline.formats.ncnn.model import Model

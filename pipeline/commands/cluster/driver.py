@@ -1,0 +1,155 @@
+"""Workers run the cached stages. This machine plans, writes the folders and pushes."""
+
+import os
+import socket
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from pipeline.commands.cluster import shipping, worker
+from pipeline.commands.cluster.shipping import Proven
+from pipeline.core import cache as workdir
+from pipeline.core import extras, housekeeping
+from pipeline.core.errors import HubshipError, InputError, ServiceError, reporting_file_errors
+from pipeline.core.progress import log
+from pipeline.hub import credentials
+from pipeline.stages import runner
+from pipeline.stages.records import Result
+from pipeline.stages.runner import Known
+
+RETRIES = 3  # of a model whose worker died
+
+
+def release(starts: Sequence[Callable[[], Known]], address: str) -> Generator[Callable[[], Result]]:
+    """Submits every model, then gives for each a function that waits for it and finishes it."""
+    extras.require("--ray", "ray", extra="ray")
+    with ExitStack() as stack:
+        with reporting_file_errors():
+            stack.enter_context(housekeeping.in_use())
+        cluster = _Cluster(address, stack)
+        waiting: list[Callable[[], Result]] = []
+        for start in starts:
+            try:
+                known = start()
+                if known["source"].format == "ncnn":  # there is no long work to hand out
+                    waiting.append(partial(runner.finish, known))
+                    continue
+                with runner.carrying_the_result(known):
+                    task = None if known["cache"].holds("proven", _key(known), Proven) else cluster.submit(known)
+                waiting.append(partial(_finish, cluster, known, task))
+            except Exception as error:
+                waiting.append(partial(_raise, error))
+        while waiting:  # lets go of each task, so that Ray can free its result
+            yield waiting.pop(0)
+
+
+def _raise(error: Exception) -> Result:
+    raise error
+
+
+def _key(known: Known) -> list[object]:
+    skipped = [stage.name for stage in worker.STAGES if stage.name in known["skipped"]]
+    dataset = known["sample"] and known["sample"].dataset.name  # which the records hold as text
+    return [skipped, dataset, *(known[name] for name in ("source", "sample", "device", "precision", "exports"))]
+
+
+def _finish(cluster: _Cluster, known: Known, task: Any) -> Result:
+    def receive(work: Path) -> Proven:
+        log.info("waiting for %s ...", known["source"].name)
+        return shipping.unpack_stages(work, cluster.wait(task or cluster.submit(known)))
+
+    with runner.carrying_the_result(known):
+        known |= shipping.known_from(known["cache"].step("proven", _key(known), Proven, receive))
+    return runner.finish(known)
+
+
+class _Cluster:
+    """Connects when the first model needs it, so a finished catalogue starts no Ray."""
+
+    def __init__(self, address: str, stack: ExitStack) -> None:
+        self._address, self._stack = address, stack
+        self._ray: Any = None
+        self._refusal: HubshipError | None = None
+        self._photos: dict[str, list[Any]] = {}
+
+    def submit(self, known: Known) -> Any:
+        ray, sample = self._connect(), known["sample"]
+        if (key := known["cache"].key(sample)) not in self._photos:
+            self._photos[key] = [ray.put(parcel) for parcel in shipping.pack_photos(sample)] if sample else []
+        order = worker.Order(
+            plan={name: known[name] for name in ("recipe", "source", "sample", "audience", "skipped")},
+            refresh=known["cache"].refresh,
+            photos=self._photos[key],
+            code=workdir.code_hash(),
+            read_token=os.environ.get(credentials.READ_TOKEN),  # never the one that writes
+        )
+        # One process a model, which returns all its memory.
+        task = ray.remote(max_calls=1, max_retries=RETRIES)(worker.prove)
+        return task.options(name=known["source"].name, **needs(ray.nodes(), known["device"])).remote(order)
+
+    def wait(self, task: Any) -> shipping.Stages:
+        ray = self._connect()
+        try:
+            found: shipping.Stages | HubshipError = ray.get(task)
+        except ray.exceptions.RayError as error:
+            last_line = credentials.redact(str(error)).strip().splitlines()[-1]
+            raise ServiceError(
+                f"The Ray task failed: {last_line[:400]}",
+                "Check the workers' memory, and that each has the same hubship installed. Then run the command again.",
+            ) from None
+        if isinstance(found, HubshipError):
+            raise found
+        return found
+
+    def _connect(self) -> Any:
+        if self._refusal:
+            raise type(self._refusal)(self._refusal.cause, self._refusal.remedy)
+        try:
+            self._ray = self._ray or self._stack.enter_context(_connected(self._address))
+        except HubshipError as error:
+            self._refusal = error
+            raise
+        return self._ray
+
+
+def needs(nodes: Sequence[dict[str, Any]], device: str) -> dict[str, Any]:
+    """A GPU each where there are any. Otherwise two models a machine, so that one computes while the other loads."""
+    resources = [node["Resources"] for node in nodes if node["Alive"]]
+    on_gpus = [each for each in resources if each.get("GPU") and device != "cpu"]
+    if device.startswith("cuda") and not on_gpus:
+        raise InputError("The Ray cluster has no GPU.", "Start a GPU worker, or use --device auto.")
+    cores = int(min((each["CPU"] for each in on_gpus or resources if each.get("CPU")), default=1))
+    # Ray would give a task fewer threads than a serial run has, and the checks' figures would round differently.
+    threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(cores), "OMP_WAIT_POLICY": "PASSIVE"}
+    share = {"num_gpus": 1, "num_cpus": 0} if on_gpus else {"num_cpus": max(1, cores // 2)}
+    return share | {"runtime_env": {"env_vars": threads}}
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    if address == "local":  # a cluster runs anyone's code, so this one listens on the loopback interface only
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    os.environ.setdefault("RAY_COLOR_PREFIX", "0")
+    import ray
+
+    if ray.is_initialized():  # by the calling program, which keeps it
+        yield ray
+        return
+    try:
+        if (where := urlsplit("//" + address.removeprefix("ray://"))).port:  # Ray itself would try for many minutes
+            socket.create_connection((where.hostname, where.port), timeout=15).close()
+        # A new cluster's dashboard process queries the clouds' metadata addresses, whatever its settings say.
+        with mock.patch("ray._private.services.start_api_server", return_value=(None, None)):
+            ray.init(address, logging_level="ERROR")
+    except (OSError, ValueError, RuntimeError) as error:
+        raise ServiceError(
+            f"Cannot use Ray at {address}: {str(error)[:300]}", "Give the address that `ray start` printed, or local."
+        ) from None
+    try:
+        yield ray
+    finally:
+        ray.shutdown()

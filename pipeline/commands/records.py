@@ -1,0 +1,91 @@
+"""What the commands report, and the API returns."""
+
+from pathlib import Path
+from typing import Literal
+
+from pipeline.checks.records import AuditCheck
+from pipeline.core.errors import Failure
+from pipeline.core.records import Record
+from pipeline.evaluation.records import Gate, Score
+from pipeline.models.records import Format
+from pipeline.sources.records import Parent
+from pipeline.training.records import WeightsKind
+
+
+class Blended(Record):
+    """What `blend` wrote."""
+
+    ok: bool
+    out: Path
+    alpha: float
+    parents: tuple[Parent, Parent]
+    files: list[Path]
+    notes: list[str]
+
+
+class Listed(Record):
+    name: str
+    format: Format
+    reason: str
+
+
+class Changed(Record):
+    """How a model's answers differ from its source's, each through its own preprocessing."""
+
+    dataset: str
+    images: int
+    changed: int  # top-1 answers
+    model_top1_correct: int
+    source_top1_correct: int
+
+
+class Evaluation(Score):
+    """What `evaluate` found."""
+
+    ok: bool
+    model: str
+    revision: str | None
+    gate: Gate | None
+    error: Failure | None = None
+
+
+class Unscored(Record):
+    """What the command prints where `evaluate` found no score."""
+
+    ok: bool = False
+    model: str
+    error: Failure
+
+
+class Audit(Record):
+    """What `verify` found."""
+
+    ok: bool
+    model: str
+    revision: str | None = None
+    source: str
+    source_revision: str | None = None
+    checks: tuple[AuditCheck, ...] = ()
+    max_logit_diff: float | None = None
+    answers: Changed | None = None
+    error: Failure | None = None
+
+
+class CollectedFile(Record):
+    name: str
+    source: str
+    role: str
+    action: Literal["written", "replaced", "unchanged"] = "written"
+    step: int | None = None
+    weights: tuple[WeightsKind, ...] = ()
+    metric: str | None = None
+    score: float | None = None
+
+
+class Collected(Record):
+    ok: bool
+    source: str
+    out: Path
+    dry_run: bool
+    files: list[CollectedFile]
+    notes: list[str]

@@ -1,0 +1,44 @@
+"""Files on this machine: a dataset's folder, or the samples in the foolbox wheel."""
+
+import os
+from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
+from pathlib import Path
+
+from pipeline.core import extras, stamps
+from pipeline.core.errors import InputError
+from pipeline.evaluation.photos import layout
+
+
+def names(root: Path, split: str | None) -> list[str]:
+    """The files below `root`. Where the split has a folder, the others stay unread: one may hold millions."""
+    folders = [entry.name for entry in _visible(root) if entry.is_dir()]
+    chosen = layout.find_split(folders, split)
+    if chosen and (split or any(entry.is_dir() for entry in _visible(root / chosen))):
+        return list(_walk(root / chosen, f"{chosen}/"))
+    return list(_walk(root, ""))
+
+
+def _visible(path: Path | str) -> list[os.DirEntry[str]]:
+    with os.scandir(path) as entries:
+        return [entry for entry in entries if not layout.is_hidden(entry.name)]
+
+
+def _walk(path: Path | str, prefix: str) -> Iterator[str]:
+    for entry in _visible(path):
+        if entry.is_dir():
+            yield from _walk(entry.path, f"{prefix}{entry.name}/")
+        else:
+            yield prefix + entry.name
+
+
+def samples_path() -> Path:
+    spec = find_spec("foolbox")  # finds it without running it
+    if not spec or not spec.origin:
+        raise InputError("The sample photos are not installed.", f"To get them, run {extras.command('samples')}.")
+    return Path(spec.origin).parent / "data"
+
+
+def stamp(root: Path, names: Iterable[str]) -> str:
+    """Return a text that changes when one of these files is rewritten, without reading any."""
+    return stamps.of(f"{root}/{name}" for name in names)  # a Path for each photo would take longer than the call

@@ -1,0 +1,58 @@
+"""One view of every container, local or on the Hub. A container's module is imported only when it is needed."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+
+from pipeline.evaluation.photos import layout, webdataset
+from pipeline.evaluation.photos.subset import Photo, parse_label
+from pipeline.evaluation.records import Dataset
+from pipeline.hub import download, ranges
+
+
+def loose_photos(dataset: Dataset) -> list[Photo]:
+    """The photos of a dataset that has a file for each."""
+    if dataset.kind == "samples":  # imagenet_00_243.jpg
+        labels: Iterable[str] = (Path(name).stem.rpartition("_")[2] for name in dataset.files)
+    else:
+        labels = layout.class_folders(dataset.files, dataset.split)
+    return [Photo(name, 0, 0, name, parse_label(label)) for name, label in zip(dataset.files, labels, strict=True)]
+
+
+def index(dataset: Dataset, file: str, *, surely_needed: bool) -> tuple[list[Photo], tuple[str, ...]]:
+    """A shard's photos, and its class names if it has any."""
+    if dataset.kind == "webdataset":
+        return webdataset.index(dataset, file, paths(dataset, [file])[file]), ()
+    from pipeline.evaluation.photos import parquet
+
+    if dataset.repo and dataset.revision and not surely_needed:
+        opener = ranges.opener(dataset.repo, dataset.revision, file)
+        if opener:
+            return parquet.index(dataset, file, opener)
+    path = paths(dataset, [file])[file]
+    return parquet.index(dataset, file, lambda: path)
+
+
+def paths(dataset: Dataset, files: Iterable[str]) -> dict[str, Path]:
+    """Where these files are on this machine, downloaded if need be."""
+    if dataset.path:
+        return {file: dataset.path / file for file in files}
+    assert dataset.repo and dataset.revision  # noqa: PT018
+    return download.dataset_files(dataset.repo, dataset.revision, sorted(set(files)))
+
+
+def read(dataset: Dataset, photos: Sequence[Photo]) -> Iterator[Path | bytes]:
+    """Each photo's file or bytes; `photos` is in the dataset's order. Downloads now, and reads on iteration."""
+    found = paths(dataset, {photo.file for photo in photos})
+    if dataset.kind in ("folder", "samples"):
+        return (found[photo.file] for photo in photos)
+
+    def from_shards() -> Iterator[bytes]:
+        if dataset.kind == "parquet":
+            from pipeline.evaluation.photos.parquet import read as read_shard
+        else:
+            from pipeline.evaluation.photos.webdataset import read as read_shard
+        for file, group in groupby(photos, lambda photo: photo.file):
+            yield from read_shard(dataset, found[file], list(group))
+
+    return from_shards()

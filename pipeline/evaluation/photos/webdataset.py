@@ -1,0 +1,84 @@
+"""Tar shards in which the files that share a name up to the first dot are one photo and its label."""
+
+import json
+import tarfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pipeline.core import limits
+from pipeline.core.errors import InputError
+from pipeline.evaluation.photos import layout
+from pipeline.evaluation.photos.subset import LABEL_FIELDS, Label, Photo, parse_label
+from pipeline.evaluation.records import Dataset
+
+MAX_LABEL_BYTES = 1 << 20
+
+
+def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
+    images: dict[str, list[tarfile.TarInfo]] = defaultdict(list)
+    labels: dict[str, dict[str, Label]] = defaultdict(dict)
+    limit = limits.unpacked(path.stat().st_size)
+    with _opened(dataset, file, path) as archive:
+        for member in archive:
+            if member.offset_data + member.size > limit:
+                raise ValueError(limits.TOO_DENSE)
+            name = member.name.removeprefix("./")
+            if member.isdir() or layout.is_hidden(name):
+                continue
+            folder, slash, base = name.rpartition("/")
+            key, field = folder + slash + base.partition(".")[0], base.rpartition(".")[2].lower()
+            if name.lower().endswith(layout.PHOTOS):
+                images[key].append(member)
+            elif field in (*LABEL_FIELDS, "json", "txt") and member.isfile() and member.size <= MAX_LABEL_BYTES:
+                labels[key] |= _fields(field, archive.extractfile(member).read().decode("utf-8-sig"))
+        archive.fileobj.seek(archive.offset)
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile just stops at a bad header
+            raise EOFError("it is cut short or damaged")
+
+    photos = []
+    for key in images.keys() | {key for key, fields in labels.items() if fields.keys() - {"txt"}}:
+        if len(images[key]) != 1 or images[key][0].size > limits.MAX_PHOTO_BYTES:
+            raise InputError(
+                f"The sample {key} in {file} does not have exactly one photo of at most 1 GB.",
+                f"Give each sample one file that ends in {', '.join(layout.PHOTOS)}.",
+            )
+        member = images[key][0]
+        photos.append(Photo(file, member.offset_data, member.size, f"{file}#{key}", _label(dataset, key, labels[key])))
+    return sorted(photos)
+
+
+def _fields(field: str, text: str) -> dict[str, Label]:
+    document = json.loads(text) if field == "json" else {field: text}
+    entries = document.items() if isinstance(document, dict) else ()
+    known = (*LABEL_FIELDS, "txt")
+    return {key: parse_label(str(value)) for key, value in entries if key in known and isinstance(value, int | str)}
+
+
+def _label(dataset: Dataset, key: str, fields: dict[str, Label]) -> Label:
+    """An index where its meaning is known, and else a name. A text file comes last, since it may be a caption."""
+    found = [fields[field] for field in LABEL_FIELDS if field in fields]
+    found += [synset.lower() for synset in layout.SYNSET.findall(key)] + ([fields["txt"]] if "txt" in fields else [])
+    wanted = int if dataset.label_set or dataset.class_names else str
+    return next((label for label in found if isinstance(label, wanted)), found[0] if found else -1)
+
+
+def read(dataset: Dataset, path: Path, photos: Sequence[Photo]) -> Iterator[bytes]:
+    with _opened(dataset, photos[0].file, path) as archive:
+        for photo in photos:
+            archive.fileobj.seek(photo.start)
+            yield archive.fileobj.read(photo.size)
+
+
+@contextmanager
+def _opened(dataset: Dataset, file: str, path: Path) -> Iterator[Any]:
+    try:
+        with tarfile.open(path) as archive:
+            yield archive
+    except (tarfile.TarError, EOFError, zlib.error, ValueError, RecursionError) as error:
+        raise InputError(
+            f"Cannot read {file} of {dataset.name}: {str(error)[:200]}", "Replace the file, or download it again."
+        ) from error

@@ -1,0 +1,1 @@
+"""Turns photos into a model's input: decodes them ahead of time, and caches their pixels."""

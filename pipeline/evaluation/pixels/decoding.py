@@ -1,0 +1,54 @@
+"""From a photo's bytes to its pixels, or to an error with the photo's name. Workers import this, so it stays light."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from pipeline.core import limits, machine_failures
+from pipeline.core.errors import InputError
+
+MAX_ASPECT_RATIO = 200  # resizing by the shortest edge takes memory in proportion
+
+
+def check_header(name: str, photo: Path) -> None:
+    with _opened(name, photo):
+        pass
+
+
+def content(name: str, photo: Path | bytes) -> bytes:
+    with _reading(name):
+        if isinstance(photo, Path) and photo.stat().st_size > limits.MAX_PHOTO_BYTES:
+            raise ValueError("it is over 1 GB")
+        return photo if isinstance(photo, bytes) else photo.read_bytes()
+
+
+def decode(name: str, encoded: bytes) -> Image.Image:
+    """Upright and without alpha, as `pipeline()` reads a photo."""
+    with _opened(name, BytesIO(encoded)) as image:
+        image.load()
+        ImageOps.exif_transpose(image, in_place=True)
+        image.info.pop("transparency", None)  # or Pillow warns that it is dropped
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+
+@contextmanager
+def _opened(name: str, photo: Path | BytesIO) -> Iterator[Image.Image]:
+    with _reading(name), Image.open(photo) as image:
+        if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
+            raise ValueError(f"it is over {MAX_ASPECT_RATIO} times as long as it is wide")
+        yield image
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Pillow's decoders raise many types on damaged data
+        machine_failures.raise_if_one(error)
+        reason = "it is in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
+        raise InputError(
+            f"Cannot read the photo {name}: {reason}.", "Replace or remove it; no photo is skipped."
+        ) from None

@@ -1,0 +1,112 @@
+"""The records of an evaluation: the dataset, the chosen photos and the score."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pipeline.core.files import File
+from pipeline.core.records import Location, Record
+
+
+class Dataset(Record):
+    """Labelled photos that are known to be reachable, in `path` or in `repo`."""
+
+    kind: Literal["folder", "parquet", "webdataset", "samples"]
+    name: str  # what a score on these photos is called
+    option: str  # the `--dataset` value that selects them, without a local path
+    files: tuple[str, ...]
+    split: str | None = None
+    note: str | None = None
+    images: int | None = None  # this and `classes`: as far as known without reading the files
+    classes: int | None = None
+    label_set: str | None = None  # whose indices the labels are, where that is known
+    class_names: tuple[str, ...] = ()  # by index, from the dataset's card
+    imagenet_val: bool = False
+    repo: str | None = None
+    revision: str | None = None
+    path: Path | None = None
+    stamp: str | None = None  # changes whenever a local file does
+    private_split: bool = False  # whether `split` is a name from the user's disk
+
+    @property
+    def published_split(self) -> str | None:
+        return None if self.private_split else self.split
+
+
+class Sample(Record):
+    """The photos to score."""
+
+    dataset: Dataset
+    size: int
+    seed: int
+    available: int | None  # None where not all shards were read, and the dataset states no size
+    class_names: tuple[str, ...]  # by index; empty where labels are names, or bare indices
+    labels: tuple[int | str, ...]  # all that were seen, also outside the subset
+    imagenet_val: bool
+    photos: File
+    contents: str | None = None  # a hash of the chosen photos, where they are local
+
+    def for_key(self) -> dict[str, Any]:
+        """Count the photos by their contents, whatever their folder is called and whenever they were written."""
+        dataset = {name: value for name, value in self.dataset if name not in ("option", "files", "stamp")}
+        return dict(self) | {"dataset": dataset | {"name": Location(self.dataset.name)}}
+
+
+class Rechecks(Record):
+    """How answers in half precision were made fp32's."""
+
+    margin: float  # every call closer than this, in logits, was rerun in fp32
+    rerun: int
+    audited: int  # further photos, drawn from the rest
+    changed: int  # answers that fp32 corrected
+    fell_back: bool  # whether every photo was rerun in the end
+
+
+class WeakClass(Record):
+    name: str
+    images: int
+    top1_correct: int
+    top1_interval: tuple[float, float]
+    mistaken_for: str  # the most frequent wrong answer
+
+
+class Score(Record):
+    """An accuracy, in percent, the photos that it was measured on, and how."""
+
+    dataset: str
+    dataset_repo: str | None
+    dataset_revision: str | None
+    split: str | None
+    imagenet_val: bool
+    available: int | None
+    images: int
+    classes: int
+    seed: int
+    fingerprint: str
+    top1_correct: int
+    top5_correct: int
+    top1: float
+    top5: float
+    top1_interval: tuple[float, float]
+    top5_interval: tuple[float, float]
+    worst_classes: tuple[WeakClass, ...]
+    model_classes: int
+    matched_by: Literal["synset", "name"]
+    missing_classes: dict[str, str]  # synset to name, for photos that no output of the model stands for
+    device: str
+    precision: str
+    forward: str  # see `inference.engines`
+    pixels: Literal["direct", "processor"]
+    rechecks: Rechecks | None
+
+
+class Gate(Record):
+    """A score against the known one."""
+
+    expected: float
+    ok: bool | None  # None where the photos are not ImageNet-val's
+    detail: str
+
+
+class Evaluated(Record):
+    score: Score
+    predictions: File

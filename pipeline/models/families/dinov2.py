@@ -1,0 +1,69 @@
+"""DINOv2: a Vision Transformer with layer scale, as a backbone."""
+
+from typing import Any
+
+from timm.layers import GluMlp
+from timm.models.vision_transformer import VisionTransformer
+from torch import nn
+
+from pipeline.models.families import structure, vit
+from pipeline.models.families.family import Config, Family
+from pipeline.models.families.rules import Add, Rename, Rule
+from pipeline.models.families.structure import require
+
+
+def shared_rules(name: str, model: Any) -> list[Rule]:
+    first, second = ("weights_in", "weights_out") if type(model.blocks[0].mlp) is GluMlp else ("fc1", "fc2")
+    return [
+        *vit.attention_rules(name),
+        vit.position_rule(name, model),
+        Rename("blocks.{b}.norm{i}.*", vit.layer(name) + "norm{i}.*"),
+        Rename("blocks.{b}.ls{i}.gamma", vit.layer(name) + "layer_scale{i}.lambda1"),
+        Rename("blocks.{b}.mlp.fc1.*", f"{vit.layer(name)}mlp.{first}.*"),
+        Rename("blocks.{b}.mlp.fc2.*", f"{vit.layer(name)}mlp.{second}.*"),
+    ]
+
+
+def _gated_width(width: int, ratio: int) -> int:
+    return (int(width * ratio * 2 / 3) + 7) // 8 * 8
+
+
+def shared_config(model: Any) -> Config:
+    found = vit.class_token_config(model)
+    mlp, width = model.blocks[0].mlp, model.embed_dim
+    inner, gated = mlp.fc2.in_features, type(mlp) is GluMlp
+    require(gated == (type(mlp.act) is nn.SiLU) and not (gated and mlp.gate_last), "its MLP is neither GELU nor SwiGLU")
+    ratio = round(inner / width * (1.5 if gated else 1))
+    require(inner == (_gated_width(width, ratio) if gated else width * ratio), "its MLP ratio is no whole number")
+    return found | {
+        "mlp_ratio": ratio,
+        "use_swiglu_ffn": gated,
+        "hidden_act": "gelu" if gated else structure.gelu(model),
+    }
+
+
+def arguments(config: Config) -> dict[str, Any]:
+    found = vit.arguments(config)
+    if config["use_swiglu_ffn"]:
+        width = config["hidden_size"]
+        found |= {"act_layer": "silu", "mlp_ratio": (2 * _gated_width(width, config["mlp_ratio"]) + 0.5) / width}
+    return found
+
+
+LAYERS = f"{vit.LAYERS} LayerScale GluMlp SiLU"
+
+FAMILY = Family(
+    name="dinov2",
+    title="DINOv2",
+    paper="2304.07193",
+    timm_class=VisionTransformer,
+    timm_modules="vision_transformer",
+    claims=lambda model: vit.is_scaled_backbone(model) and not model.num_reg_tokens,
+    layers=LAYERS,
+    classifier=None,  # it also reads the patches' average
+    backbone="Dinov2Model",
+    config=lambda model: shared_config(model) | {"use_mask_token": False},
+    rules=lambda model: [*shared_rules("dinov2", model), Add("dinov2.embeddings.mask_token", "for pretraining only")],
+    probes=vit.probes,
+    arguments=arguments,
+)

@@ -1,0 +1,143 @@
+"""The plain Vision Transformer, and what its relatives share with it."""
+
+from typing import Any
+
+import torch
+from timm.layers import LayerScale
+from timm.models.vision_transformer import VisionTransformer
+from torch import nn
+
+from pipeline.models.families import structure
+from pipeline.models.families.family import Config, Family, Probe
+from pipeline.models.families.rules import Add, Compute, Rename, Rule, Split
+from pipeline.models.families.structure import require, uniform
+
+LAYERS = f"PatchEmbed Block Attention Mlp LayerNorm {structure.GELUS}"
+
+
+def layer(name: str) -> str:
+    return name + ".encoder.layer.{b}."
+
+
+def attention_rules(name: str, qkv: str = "*") -> list[Rule]:
+    """`qkv` names the tensors that hold query, key and value in one."""
+    parts = tuple(f"{layer(name)}attention.attention.{part}.{qkv}" for part in ("query", "key", "value"))
+    return [
+        Rename("cls_token", f"{name}.embeddings.cls_token"),
+        Rename("patch_embed.proj.*", f"{name}.embeddings.patch_embeddings.projection.*"),
+        Split("blocks.{b}.attn.qkv." + qkv, parts),
+        Rename("blocks.{b}.attn.proj.*", layer(name) + "attention.output.dense.*"),
+        Rename("norm.*", f"{name}.layernorm.*"),
+    ]
+
+
+def block_rules(name: str, qkv: str = "*") -> list[Rule]:
+    return [
+        *attention_rules(name, qkv),
+        Rename("blocks.{b}.norm1.*", layer(name) + "layernorm_before.*"),
+        Rename("blocks.{b}.norm2.*", layer(name) + "layernorm_after.*"),
+        Rename("blocks.{b}.mlp.fc1.*", layer(name) + "intermediate.dense.*"),
+        Rename("blocks.{b}.mlp.fc2.*", layer(name) + "output.dense.*"),
+    ]
+
+
+def position_rule(name: str, model: Any) -> Rule:
+    target = f"{name}.embeddings.position_embeddings"
+    if not model.no_embed_class:
+        return Rename("pos_embed", target)
+    how = "with a row of zeros for the class token"
+    return Compute("pos_embed", target, how, lambda t: nn.functional.pad(t, (0, 0, 1, 0)), lambda t: t[:, 1:])
+
+
+def rules(model: Any) -> list[Rule]:
+    # Left out, `ViTModel` would make its pooler random.
+    how, width = "as a pooler that passes the class token on", model.embed_dim
+    makes = {"weight": lambda: torch.eye(width), "bias": lambda: torch.zeros(width)}
+    return [
+        *block_rules("vit"),
+        position_rule("vit", model),
+        Rename("head.*", "classifier.*"),
+        *(Add(f"vit.pooler.dense.{key}", how, None if model.num_classes else make) for key, make in makes.items()),
+    ]
+
+
+def shared_config(model: Any) -> Config:
+    attention = model.blocks[0].attn
+    structure.biased(model, but=("qkv",))
+    require(attention.proj.in_features == model.embed_dim, "its attention has its own width")
+    return {
+        "image_size": uniform("input side", model.patch_embed.img_size),
+        "patch_size": uniform("patch side", model.patch_embed.patch_size),
+        "num_channels": model.patch_embed.proj.in_channels,
+        "hidden_size": model.embed_dim,
+        "num_hidden_layers": len(model.blocks),
+        "num_attention_heads": attention.num_heads,
+        "layer_norm_eps": structure.epsilon(model, nn.LayerNorm),
+    }
+
+
+def class_token_config(model: Any) -> Config:
+    require(type(model.norm_pre) is nn.Identity, "it has a norm before its first block")
+    pooling = {"avg": "the average", "map": "attention", "": "nothing"}.get(model.global_pool, model.global_pool)
+    require(model.global_pool == "token", f"it pools by {pooling}, and Transformers takes the class token")
+    require(type(model.norm) is not nn.Identity, "it has no norm after its last block")
+    require(model.pos_embed is not None, "it has no position embedding")
+    require(not model.patch_embed.dynamic_img_pad, "it pads its input")
+    return shared_config(model) | {"qkv_bias": model.blocks[0].attn.qkv.bias is not None}
+
+
+def mlp_config(model: Any) -> Config:
+    return {"intermediate_size": model.blocks[0].mlp.fc1.out_features, "hidden_act": structure.gelu(model)}
+
+
+def config(model: Any) -> Config:
+    found = class_token_config(model) | mlp_config(model)
+    require(not model.num_reg_tokens, "it has register tokens")
+    return found if model.num_classes else found | {"pooler_act": "linear"}
+
+
+def size_arguments(config: Config) -> dict[str, Any]:
+    return {
+        "patch_size": config["patch_size"],
+        "embed_dim": config["hidden_size"],
+        "depth": config["num_hidden_layers"],
+        "num_heads": config["num_attention_heads"],
+        "mlp_ratio": config.get("mlp_ratio") or config["intermediate_size"] / config["hidden_size"],
+    }
+
+
+def arguments(config: Config) -> dict[str, Any]:
+    act_layer = structure.act_layer(config["hidden_act"])
+    return size_arguments(config) | {"qkv_bias": config["qkv_bias"], "act_layer": act_layer}
+
+
+def probes(config: Config) -> list[Probe]:
+    depth = config["num_hidden_layers"]
+    quarters = sorted({max(1, depth * quarter // 4) for quarter in (1, 2, 3, 4)})
+    return [
+        Probe("embeddings", "pos_drop", "embeddings"),
+        *(Probe(f"block {b}", f"blocks.{b - 1}", rf"(encoder\.)?layers?\.{b - 1}") for b in quarters),
+        Probe("final norm", "norm", "layernorm"),
+    ]
+
+
+def is_scaled_backbone(model: Any) -> bool:
+    """DINOv2's shape."""
+    return not model.num_classes and bool(structure.each(model.blocks[0], LayerScale))
+
+
+FAMILY = Family(
+    name="vit",
+    title="Vision Transformer",
+    paper="2010.11929",
+    timm_class=VisionTransformer,
+    timm_modules="vision_transformer vision_transformer_hybrid deit",
+    claims=lambda model: not is_scaled_backbone(model),
+    layers=LAYERS,
+    classifier="ViTForImageClassification",
+    backbone="ViTModel",
+    config=config,
+    rules=rules,
+    probes=probes,
+    arguments=arguments,
+)

@@ -1,0 +1,83 @@
+"""Writes a model in timm's format, in the way that Transformers loads too."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from timm.data import infer_imagenet_subset
+
+from pipeline.core.errors import CheckError
+from pipeline.core.filenames import CONFIG, WEIGHTS
+from pipeline.core.files import File
+from pipeline.formats.tensors import same_bits
+from pipeline.models import labels, timm_model
+from pipeline.models.records import Blueprint, ModelFiles
+
+
+def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool = False) -> dict[str, Any]:
+    cfg, model_args = blueprint.pretrained_cfg, dict(blueprint.model_args)
+    # Transformers builds the model without `pretrained_cfg`, and so for the size of the architecture's default tag.
+    default = timm.get_pretrained_cfg(blueprint.architecture)
+    if cfg.get("fixed_input_size") and not (default and list(default.input_size[1:]) == cfg["input_size"][1:]):
+        model_args.setdefault("img_size", cfg["input_size"][1:])
+    if not names and infer_imagenet_subset(cfg):  # or both libraries would give the outputs ImageNet's names
+        names = labels.placeholders(cfg["num_classes"])
+    model_args.pop("num_classes", None)  # Transformers passes its own, and would raise
+    model, architecture = timm_model.build(blueprint), blueprint.architecture
+    if default and cfg.get("tag") not in (None, default.tag):  # a few builders look at the tag
+        as_default = default.to_dict() | {"num_classes": cfg["num_classes"]}
+        untagged = timm_model.build(
+            Blueprint(architecture=architecture, model_args=model_args, pretrained_cfg=as_default)
+        )
+        architecture += f".{cfg['tag']}" * (_shapes(untagged) != _shapes(model))
+    return {
+        "model_type": "timm_wrapper",
+        "architecture": architecture,
+        "num_classes": cfg["num_classes"],
+        "num_features": model.num_features,
+        **({"model_args": model_args} if model_args else {}),
+        "pretrained_cfg": cfg,
+        **({"label_names": list(names)} if names else {}),
+        **({"problem_type": "multi_label_classification"} if independent else {}),
+    }
+
+
+def _shapes(model: Any) -> dict[str, torch.Size]:
+    return {key: tensor.shape for key, tensor in model.state_dict().items()}
+
+
+def write(
+    folder: Path,
+    blueprint: Blueprint,
+    names: Sequence[str],
+    state: Mapping[str, torch.Tensor],
+    *,
+    independent: bool = False,
+) -> ModelFiles:
+    """A source for the stages. They compare with this folder, so it is proven here to load as `state`."""
+    single = {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in state.items()}
+    write_json(folder / CONFIG, config(blueprint, names, independent=independent))
+    write_weights(folder / WEIGHTS, single)
+    loaded = timm_model.load_folder(folder).state_dict()
+    if changed := [key for key, tensor in single.items() if not same_bits(tensor, loaded[key].to(tensor.dtype))]:
+        raise CheckError(f"timm changes {changed[0]} as it loads these weights.", "Check the input size and --arch.")
+    return ModelFiles(folder=folder, files={name: File.at(folder / name) for name in (CONFIG, WEIGHTS)})
+
+
+def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    path.write_bytes(json.dumps(document, indent=2).encode() + b"\n")
+
+
+def write_weights(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    # safetensors takes no tensor twice, and a few models use one layer under two names.
+    first = {tensor.data_ptr(): key for key, tensor in tensors.items()}
+    apart = {key: (t if first[t.data_ptr()] == key else t.clone()).contiguous() for key, t in tensors.items()}
+    try:
+        save_file(apart, path, {"format": "pt"})
+    except SafetensorError as error:  # how safetensors reports a full disk
+        raise OSError(None, str(error), str(path)) from error

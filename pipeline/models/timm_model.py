@@ -1,0 +1,90 @@
+"""Builds timm models, without spending time on initial weights."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from pickle import UnpicklingError
+from typing import Any
+
+import timm
+import torch
+from safetensors import SafetensorError
+from torch.overrides import TorchFunctionMode
+
+from pipeline.core.errors import InputError
+from pipeline.formats import legacy_checkpoint
+from pipeline.models.families.family import Family
+from pipeline.models.records import Blueprint
+
+# Of `create_model`: these say where weights come from, and nothing about the network.
+LOADING_ARGUMENTS = frozenset(
+    {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"}
+)
+
+_RANDOM = {"normal_", "uniform_", "kaiming_uniform_", "trunc_normal_"}
+
+
+class _Uninitialised(TorchFunctionMode):
+    """What would be random is NaN, so that a tensor which no file fills cannot pass for trained."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = func.__name__, kwargs or {}
+        if name.endswith("_") and not name.endswith("__"):
+            tensor = args[0] if args else kwargs["tensor"]
+            if tensor.is_meta or name == "erfinv_":
+                return tensor
+            if name in _RANDOM:
+                tensor.detach().fill_(torch.nan)
+                return tensor
+        return func(*args, **kwargs)
+
+
+def build(blueprint: Blueprint, device: str = "meta") -> Any:
+    """The model's structure. On the meta device it takes no memory."""
+    with torch.random.fork_rng(devices=[]), torch.device(device), _Uninitialised():
+        cfg = dict(blueprint.pretrained_cfg)
+        return timm.create_model(blueprint.architecture, pretrained_cfg=cfg, **blueprint.model_args).eval()
+
+
+def may_be(architecture: str, among: Iterable[Family]) -> bool:
+    """Spares building what timm defines in a module that none of these families names."""
+    module = timm.models.model_entrypoint(architecture).__module__
+    return not module.startswith("timm.") or any(kind(architecture) in one.timm_modules.split() for one in among)
+
+
+def kind(architecture: str) -> str:
+    """The name of the module that defines it."""
+    return str(timm.models.model_entrypoint(architecture).__module__.rpartition(".")[2])
+
+
+def load(name: str, weights: Path) -> Any:
+    """The model as timm's own loader builds it. This is the reference that a release must equal."""
+    try:
+        with legacy_checkpoint.repacked(weights) as readable:  # some tags' files date from before PyTorch 1.6
+            return _pretrained(name, pretrained_cfg_overlay={"file": str(readable)})
+    except (RuntimeError, ValueError, SafetensorError, UnpicklingError) as error:
+        raise InputError(
+            f"The source's weights do not load into {name}: {str(error)[:600]}",
+            "Check --revision, and that HF_ENDPOINT serves timm's files.",
+        ) from error
+
+
+def load_folder(folder: Path) -> Any:
+    return _pretrained(f"local-dir:{folder}")
+
+
+def filled(blueprint: Blueprint, tensors: Iterable[tuple[str, torch.Tensor]]) -> Any:
+    """Buffers that timm derives for itself are not taken from `tensors`."""
+    model = build(blueprint, "cpu")
+    derived = dict(model.named_buffers()).keys() - model.state_dict().keys()
+    model.load_state_dict({key: tensor for key, tensor in tensors if key not in derived})
+    return model
+
+
+def _pretrained(name: str, **settings: Any) -> Any:
+    # A few models draw numbers in other ways, which must not disturb a calling program's generator.
+    with torch.random.fork_rng(devices=[]), _Uninitialised():
+        model = timm.create_model(name, pretrained=True, **settings).eval()
+    for key, parameter in model.named_parameters():
+        if parameter.detach().sum().isnan():  # timm loads some tags leniently
+            raise RuntimeError(f"{key} is missing, or is not a number")
+    return model

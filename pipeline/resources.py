@@ -1,9 +1,0 @@
-"""Where the shipped configs and templates are."""
-
-from pathlib import Path
-
-PACKAGE = Path(__file__).resolve().parent
-# A wheel holds them inside the package, a checkout beside it.
-_ROOT = PACKAGE if (PACKAGE / "configs").is_dir() else PACKAGE.parent
-CONFIGS = _ROOT / "configs"
-MODEL_CARDS = _ROOT / "model_cards"

@@ -1,0 +1,64 @@
+"""A blend of two checkpoints. Importing timm would double its time, so that is done only where it is needed."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.sources.blending import mixing, tensors
+from pipeline.training import checkpoint
+from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.run_folder import Run
+
+
+def blend(a: Path, b: Path, alpha: float, out: Path) -> list[str]:
+    """Raw with raw and EMA with EMA weights. Returns notes."""
+    saved = [checkpoint.read(path) for path in (a, b)]
+    about = [_about(one, path) for one, path in zip(saved, (a, b), strict=True)]
+    if about[0] != about[1]:
+        _require_same_network(*about)
+    left, right = (one.weights for one in saved)
+    if len(left) == len(right) == 1 and left.keys() != right.keys():  # neither leaves a choice
+        left, right = {"raw": next(iter(left.values()))}, {"raw": next(iter(right.values()))}
+    mixed = {kind: tensors.blend(left[kind], right[kind], alpha) for kind in left if kind in right}
+    notes = [f"Only one of the two has {kind} weights, so those are left out." for kind in left.keys() ^ right.keys()]
+    if out.suffix.lower() == ".safetensors":
+        kind = next(iter(mixed))
+        from pipeline.models import timm_folder
+
+        timm_folder.write_weights(out, mixed[kind])
+        if len(mixed) > 1 or any(about[0].values()):
+            notes.append(f"A .safetensors holds the {kind} tensors alone. A .pth keeps the run's settings too.")
+        return notes
+    keys = {"raw": "state_dict", "ema": "state_dict_ema"}
+    kept = {key: value for key, value in mixing.heavier(about[0], about[1], alpha).items() if value}
+    with out.open("wb") as stream:
+        torch.save({keys[kind]: state for kind, state in mixed.items()} | kept, stream)
+    return notes
+
+
+def _about(saved: Checkpoint, path: Path) -> dict[str, dict[str, Any]]:
+    """What a release of it goes by. Its step is left out, since no score of a parent holds for the blend."""
+    settings, meta = Run.around(path).settings | saved.settings, saved.field("meta") or {}
+    return {
+        "args": {key: value for key, value in settings.items() if value is not None},
+        "meta": {key: meta[key] for key in ("cfg", "config", "dataset_meta", "CLASSES") if key in meta},
+    }
+
+
+def _require_same_network(*about: dict[str, dict[str, Any]]) -> None:
+    """In whatever both record."""
+    from pipeline.models import labels, loading
+    from pipeline.sources import recorded
+
+    sides = []
+    for one in about:
+        with loading.explained("The settings recorded with a checkpoint cannot be used", "Correct the run's config."):
+            record = recorded.read(one["args"], one["meta"])
+            carried = labels.carried({key: one["args"].get(key) for key in ("id2label", "label_names")})
+        stated: dict[str, Any] = {key: list(record.preprocessing.get(key) or ()) for key in ("mean", "std")}
+        stated |= {f"class {n}": name for n, name in enumerate(recorded.classes(one["meta"]) or carried)}
+        stated["architecture"] = (record.architecture or "").partition(".")[0]
+        sides.append({key: value for key, value in stated.items() if value})
+    a, b = ({key: value for key, value in side.items() if all(key in other for other in sides)} for side in sides)
+    mixing.require_equal(a, b, "the {}")

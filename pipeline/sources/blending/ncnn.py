@@ -1,0 +1,54 @@
+"""A blend of two ncnn models. Imports no torch."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from pipeline.formats.ncnn.blob import Blob
+from pipeline.formats.ncnn.layer import Layer
+from pipeline.formats.ncnn.model import Model
+from pipeline.sources.blending import mixing
+
+_SHAPE_HINTS = 30  # a parameter that changes no result
+
+
+def blend(a: Model, b: Model, alpha: float) -> Model:
+    """Uses up the heavier of the two."""
+    for name, model in (("A", a), ("B", b)):
+        for layer in model.layers:
+            if layer.params.get("int8_scale_term") or any(blob.storage == "int8" for blob in layer.weights.values()):
+                mixing.refuse(f"{layer.name} of {name} is in int8, with scales that hold for its own weights only")
+    for number, (layer, ours, theirs) in enumerate(zip(a.layers, _graph(a), _graph(b), strict=False), 1):
+        mixing.require_equal(ours, theirs, f"the {{}} of layer {number}, {layer.name},")
+    if len(a.layers) != len(b.layers):
+        mixing.refuse(f"A has {len(a.layers)} layers, and B {len(b.layers)}")
+
+    result = mixing.heavier(a, b, alpha)
+    with ThreadPoolExecutor(min(4, os.cpu_count() or 1)) as pool:
+        mixed = pool.map(partial(_mixed, alpha=alpha), a.blobs(), b.blobs())
+        for layer in result.layers:
+            layer.weights = {name: next(mixed) for name in layer.weights}
+    return result
+
+
+def _graph(model: Model) -> list[dict[str, Any]]:
+    """Without names, in which two exports of one network differ."""
+    sources: dict[str, str] = {}
+    found = []
+    for number, layer in enumerate(model.layers, 1):
+        found.append({"type": layer.type, "input": [sources[name] for name in layer.inputs]} | _parameters(layer))
+        sources |= {name: f"output {place} of layer {number}" for place, name in enumerate(layer.outputs, 1)}
+    return found
+
+
+def _parameters(layer: Layer) -> dict[str, Any]:
+    stated = {} if layer.type == "Input" else layer.params  # an input's size is only a hint
+    return {f"parameter {key}": value for key, value in stated.items() if key != _SHAPE_HINTS}
+
+
+def _mixed(a: Blob, b: Blob, alpha: float) -> Blob:
+    if a.storage == b.storage and (alpha in (0, 1) or bytes(a.data) == bytes(b.data)):
+        return mixing.heavier(a, b, alpha)
+    storage = a.storage if a.storage == b.storage != "table" else "fp32"
+    return Blob.of(mixing.mix(a.array, b.array, alpha), storage)

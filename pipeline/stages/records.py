@@ -1,0 +1,37 @@
+"""The result of a release."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from pipeline.checks.records import Verified
+from pipeline.core.errors import Failure
+from pipeline.core.records import Record
+from pipeline.evaluation.records import Gate, Score
+from pipeline.release.records import Changes, Published
+from pipeline.sources.records import Blend
+from pipeline.targets.records import ExportCheck
+from pipeline.training.records import Training
+
+
+class Result(Record):
+    """What a run did. A field is None where its stage did not run."""
+
+    ok: bool
+    source: str
+    revision: str | None = None
+    format: str | None = None
+    format_reason: str | None = None
+    training: Training | None = None
+    blend: Blend | None = None
+    notes: tuple[str, ...] = ()
+    folder: Path | None = None
+    verify: Verified | None = None
+    export: tuple[ExportCheck, ...] | None = None
+    evaluate: Score | None = None
+    smoke_test: bool = False
+    gate: Gate | None = None
+    publish: Published | None = None
+    changes: Changes | None = None
+    skipped: dict[str, str] = Field(default_factory=dict)  # stage to reason
+    error: Failure | None = None
