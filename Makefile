@@ -6,7 +6,7 @@ TIMM ?= $(VENV)/timm-scripts
 BIN := $(VENV)/bin
 PIP_INSTALL ?= $(BIN)/python -m pip install
 
-.PHONY: install demo test test-slow sweep lint benchmark benchmark-gpu
+.PHONY: install configs demo test test-slow sweep lint benchmark benchmark-gpu
 
 install: $(VENV)/.installed
 
@@ -21,6 +21,11 @@ $(VENV)/.installed: pyproject.toml $(CONSTRAINTS) | $(BIN)/python
 $(VENV)/transformers4: tests/transformers4.txt | $(VENV)/.installed
 	rm -rf $@
 	$(PIP_INSTALL) --quiet --no-deps --target $@ -r $<
+
+# These files follow from pipeline/recipe/settings.py and the names of the targets.
+configs: install
+	$(BIN)/python -c "from pathlib import Path; from pipeline.recipe import schema; \
+		[Path('configs', name).write_text(text) for name, text in schema.generated_files().items()]"
 
 demo: install
 	$(BIN)/python -m pipeline run swin_tiny_patch4_window7_224 --dataset samples --dry-run

@@ -23,21 +23,21 @@ import transformers
 
 import pipeline
 from pipeline import recipe
+from pipeline.checks.records import VerificationError
 from pipeline.core.filenames import WEIGHTS
 from pipeline.core.files import File
-from pipeline.hub.records import License
-from pipeline.models import description, families, loading, timm_folder, timm_model
+from pipeline.formats.tensors import save_safetensors
+from pipeline.models import conversion, families, timm_model
+from pipeline.models.folders.timm_format import blueprint_of_tag
 from pipeline.models.records import ModelFiles
-from pipeline.sources import timm_registry
-from pipeline.sources.records import Fetched
-from pipeline.stages import configure, convert, verify
+from pipeline.sources import kinds, timm_registry
 from tests.support import micro
 
 SLACK = 300e6  # bytes that a conversion may need beyond three times the weights
 
 
 def skeleton(tag):
-    return timm_model.build(loading.blueprint(ModelFiles.of_tag(tag)))
+    return timm_model.build(blueprint_of_tag(tag))
 
 
 def size(model):
@@ -51,7 +51,7 @@ def choose(format):
     groups = defaultdict(list)
     for tag in (tag.name for tag in pipeline.list_models() if tag.format == format and micro.BARE not in tag.name):
         model = skeleton(tag)
-        key = timm_model.kind(tag.partition(".")[0])
+        key = timm_model.defining_module(tag.partition(".")[0])
         if format == "transformers":
             family = families.of(model)
             shapes = [(name, t.shape) for name, t in model.named_parameters() if model.num_classes not in t.shape]
@@ -61,8 +61,8 @@ def choose(format):
 
 
 def write_weights(tag, path):
-    model = timm_model.build(loading.blueprint(ModelFiles.of_tag(tag)), "cpu")
-    timm_folder.write_weights(path, micro.randomise(model).state_dict())
+    model = timm_model.build(blueprint_of_tag(tag), "cpu")
+    save_safetensors(path, micro.randomise(model).state_dict())
 
 
 def memory(field):
@@ -72,12 +72,14 @@ def memory(field):
 def prove(tag, work):
     origin = timm_registry.lookup(tag)
     model = ModelFiles(folder=work, files={WEIGHTS: File.at(work / WEIGHTS)}, timm_name=origin.id)
-    source = description.describe(origin, model, recipe.load([], {}).configure, None)
+    source = kinds.known()["model"].describe(origin, model, recipe.load([], {}).configure, None)
     folders = [Path(tempfile.mkdtemp(dir=work)) for _ in range(2)]
-    configured = configure.run(folders[0], source)
+    configured = conversion.configure(folders[0], source)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, fetched = memory("VmRSS"), Fetched(model=model, license=License(id=None))
-    verify.run(work, source, fetched, convert.run(folders[1], source, fetched, configured), "cpu")
+    before = memory("VmRSS")
+    verified = source.verify(model, conversion.convert(folders[1], source, model, configured), "cpu")
+    if not all(check.ok for check in verified.checks):
+        raise VerificationError(verified)
     return {"format": source.format, "weights": 4 * configured.parameters, "peak": memory("VmHWM") - before}
 
 

@@ -1,55 +1,55 @@
 # yaml-language-server: $schema=recipe.schema.json
-# Every setting and its default. A recipe overrides this file, and a flag overrides the recipe.
-source: null        # timm name, Hub repo, folder, checkpoint, run, Keras or ncnn file; needed only when the recipe is given as SOURCE
-out: releases       # each finished repo is <out>/<name>/
-device: auto        # auto, cpu, cuda or cuda:N
+# Every setting and its default. `make configs` writes this file.
+source: null            # The model to release. It is needed only if the recipe is given as SOURCE.
+out: releases           # The folder that takes each finished repo, under its name.
+device: auto            # Where to compute: auto, cpu, cuda or cuda:N.
 
 fetch:
-  revision: null    # commit, tag or branch of the source repo; null is its main branch
-  weights: null     # of a checkpoint or run: raw, ema or best; null is the best where that is known, and else raw
-  metric: null      # what best goes by; null is top1, bbox_mAP, mIoU or the run's own
+  revision: null        # The commit, tag or branch of the source. The default is main.
+  weights: null         # Which weights of a checkpoint or run. The default is best if known, else raw.
+  metric: null          # The metric that picks the best weights. The default is top1, bbox_mAP or mIoU.
 
 configure:
-  format: auto      # transformers, timm, or auto for Transformers' own class where one is exact
-  resolution: train  # train, or test for the larger input at which timm also evaluates some tags
-  arch: null        # the timm architecture of a checkpoint; null is the one that the run records
-  labels: null      # a names file, a label set such as imagenet-1k, or none to publish placeholders
-  in_chans: null    # adapts the first convolution to this many input channels
-  num_classes: null  # 1000 drops the background class of a 1001-class head; any other number makes an untrained head
-  input_size: null  # the side of the input in pixels; this and the next five replace the source's preprocessing
-  crop_pct: null    # the share of the resized photo that the crop keeps
-  crop_mode: null   # center, squash or border
-  interpolation: null  # bicubic, bilinear, nearest or lanczos
-  mean: null        # a list with a value from 0 to 1 for each channel
-  std: null         # a list with a value up to 1 for each channel
-  input_shapes: null  # of an ncnn model: each input's name and its shape, without a batch axis
+  format: auto          # The release's format. auto is transformers where that is exact.
+  resolution: train     # Which input size to use, where timm tests at a larger one.
+  arch: null            # The timm architecture of a checkpoint that records none.
+  labels: null          # A names file, the class folders, a label set such as imagenet-1k, or none.
+  in_chans: null        # Adapt the model to this many input channels.
+  num_classes: null     # Make a new, untrained head. 1000 drops the background of 1001 classes.
+  input_size: null      # The side of the input, in pixels.
+  crop_pct: null        # The share of a side that the crop keeps.
+  crop_mode: null       # How a photo is fitted to the input: center, squash or border.
+  interpolation: null   # The filter that resizes: bicubic, bilinear, nearest or lanczos.
+  mean: null            # A list with the mean of each channel, from 0 to 1.
+  std: null             # A list with the standard deviation of each channel, up to 1.
+  input_shapes: null    # Each input of an ncnn model and its shape, without a batch.
 
 export:
-  formats: []       # onnx, ncnn or both; each is checked in its own runtime
-  ncnn_storage: fp32  # fp16 halves the size of ncnn's weights
-  images: 200       # the most photos of the subset on which each export is compared with the model
+  formats: []           # Add exports: onnx, ncnn.
+  ncnn_storage: fp32    # fp16 halves ncnn's weights.
+  images: 200           # The most photos on which each export is compared with the model.
 
 evaluate:
-  skip: false       # true claims no accuracy
-  dataset: auto     # auto, a preset from datasets.yaml, a Hub dataset, a folder, or a parquet or tar file
-  split: null       # null is the validation split, or else the test split
-  dataset_labels: null  # the label set that the dataset's bare indices belong to, such as imagenet-1k
-  limit: 1000       # size of the class-balanced subset, or all
-  seed: 0           # chooses the subset
-  precision: auto   # auto or fp32
-  min_images: 1000  # the fewest photos on which a pushed release may claim an accuracy
-  expect_top1: null  # the known ImageNet-val score in percent; a score significantly below it fails
+  skip: false           # Measure and claim no accuracy.
+  dataset: auto         # A preset, a Hub dataset, a folder, or a parquet or tar file.
+  split: null           # The dataset's split. The default is validation or test.
+  dataset_labels: null  # The label set of the dataset's bare indices, such as imagenet-1k.
+  limit: 1000           # The size of the class-balanced subset, or all.
+  seed: 0               # The seed that chooses the subset.
+  precision: auto       # auto uses half precision, and rechecks close calls in fp32.
+  min_images: 1000      # The fewest photos that can back an accuracy.
+  expect_top1: null     # Fail if top-1 on ImageNet-val is significantly below this.
 
 card:
-  license: null     # the Hub's id of the release's licence; null is the source's
-  license_name: null  # with the licence other
-  license_link: null  # with the licence other
+  license: null         # The licence's id on the Hub. The default is the source's.
+  license_name: null    # The name of a licence whose id is other.
+  license_link: null    # The address of a licence whose id is other.
 
 publish:
-  repo: null        # NS/NAME or NS/; null is the token's owner
-  public: null      # true makes a new repo public; false refuses an existing public one; null makes a new one private
-  pr: false         # true opens a pull request, or updates the open one
-  tag: null         # a tag for the release's commit
-  replace: false    # true replaces weights and other work that hubship did not publish
-  unnamed: false    # true guards publish.repo as one that hubship had named
-  dry_run: false    # true writes nothing to the Hub
+  repo: null            # The destination, or NS/ for a namespace. The default is the token's owner.
+  public: null          # A new repo is private unless public is asked for. Private refuses a public repo.
+  pr: false             # Open a pull request, or update the open one.
+  tag: null             # Tag the release's commit. A tag is never moved.
+  replace: false        # Replace weights and other work that hubship did not publish.
+  unnamed: false        # Protect the repo as if hubship had chosen its name.
+  dry_run: false        # Write nothing to the Hub, and say what would change.

@@ -4,29 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pipeline.api import (
-        Audit,
-        CheckError,
-        Evaluation,
-        HubshipError,
-        InputError,
-        Result,
-        ServiceError,
-        blend,
-        cache,
-        collect,
-        curves,
-        evaluate,
-        inspect,
-        list_models,
-        load_checkpoint,
-        push,
-        read_keras,
-        read_ncnn,
-        run,
-        run_all,
-        verify,
-    )
+    from pipeline.api import *  # noqa: F403
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,7 +15,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    # Lazy, because `python -m pipeline --help` runs this file too.
+    """Import the API on first use, because `python -m pipeline --help` runs this file too."""
     if name in __all__:
         return getattr(import_module("pipeline.api"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

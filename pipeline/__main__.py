@@ -7,17 +7,17 @@ import os
 import sys
 
 from pipeline import cli
+from pipeline.core import garbage
 from pipeline.core.invocation import program
 
 
 def main() -> None:
     """Set this process up for one command, and run it."""
-    # Importing torch makes very many objects that live until exit, and scanning them for cycles takes seconds.
-    gc.set_threshold(100_000)
     atexit.register(_skip_the_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows would get another encoding than JSON's
         sys.stdout.reconfigure(encoding="utf-8")
-    cli.main(prog_name=program())
+    with garbage.seldom_collected():
+        cli.main(prog_name=program())
 
 
 def _skip_the_last_collection() -> None:

@@ -5,29 +5,30 @@ from typing import Any
 import torch
 from PIL import Image
 
+from pipeline import tasks
 from pipeline.checks import tracing
 from pipeline.checks.subject import Finding, Subject, Verdict, distance
-from pipeline.models import loading, pretrained, probes, steps
-from pipeline.tasks.base import Labels
+from pipeline.models import preprocessing, pretrained, probes
+from pipeline.models.folders.base import processed_by
 
 TOLERANCE = 1e-3  # relative, so that unlikely classes count as much as likely ones
 TIES_ONLY = 2e-2
 
 
 def check(subject: Subject) -> Finding:
-    folder, outputs = subject.published.folder, loading.outputs(subject.published)
-    found = steps.read(loading.preprocessing_settings(subject.published))
-    # Already at the resized size, since the default back end resizes a few levels away from PIL.
-    image = probes.image(*found.geometry.resized_square[::-1]) if found else probes.image(500, 375)
-    if (channels := loading.channels(subject.published)) != 3:
-        return _without_pipeline(subject, image, channels)
-    task = "image-classification" if outputs else "image-feature-extraction"
-    pipeline = pretrained.pipeline(task, folder, subject.device)
-    pixels = loading.processed_by(pretrained.processor(folder) if found else pipeline.image_processor, 3)(image)
-    wanted = tracing.run(subject.reference, pixels[None].to(subject.device))
-
-    if outputs:
-        error, worst = _classifying(pipeline, image, wanted, subject.labels)
+    """Compare what `pipeline()` answers for one image with what the source does."""
+    published = subject.published
+    found = preprocessing.read(published.preprocessing_settings())
+    # The image has the resized size already, since the default back end resizes a few levels away from PIL.
+    image = probes.image(*found.resize[::-1]) if found else probes.image(500, 375)
+    if published.channels != 3:
+        return _without_pipeline(subject, image)
+    tag = "image-classification" if published.outputs else "image-feature-extraction"
+    pipeline = pretrained.pipeline(tag, published.path, subject.device)
+    transform = published.published_transform() if found else processed_by(pipeline.image_processor, 3)
+    wanted = tracing.run(subject.reference, transform(image)[None].to(subject.device))
+    if published.outputs:
+        error, worst = _compare_probabilities(pipeline, image, tasks.of(subject.labels).activation(wanted))
         passed = "every output gets the source's probability"
     else:
         got = pipeline(image, pool=True, return_tensors=True).flatten().float()
@@ -38,22 +39,21 @@ def check(subject: Subject) -> Finding:
     return Finding(Verdict.SAME, f"from its own pixels {passed}, within a relative error of {error:.1e}", error)
 
 
-def _without_pipeline(subject: Subject, image: Image.Image, channels: int) -> Finding:
-    """`pipeline()` makes every photo RGB, so this model's consumers call the Auto classes."""
-    folder = subject.published.folder
-    pixels = loading.processed_by(pretrained.processor(folder), channels)(image)[None].to(subject.device)
-    loaded, _ = pretrained.model_and_report(folder, head=loading.outputs(subject.published) > 0)
+def _without_pipeline(subject: Subject, image: Image.Image) -> Finding:
+    """Check the Auto classes instead, which this model's consumers call since `pipeline()` makes every photo RGB."""
+    pixels = subject.published.published_transform()(image)[None].to(subject.device)
+    loaded, _ = subject.published.load_in_transformers()
     got, wanted = (tracing.run(model, pixels) for model in (loaded, subject.reference))
     error = distance(got, wanted) / wanted.abs().max().item()
     detail = f"pipeline() takes only RGB; the Auto classes' outputs are within a relative error of {error:.1e}"
     return Finding(Verdict.SAME if error <= TOLERANCE else Verdict.CHANGES_ANSWERS, detail, error)
 
 
-def _classifying(pipeline: Any, image: Image.Image, logits: torch.Tensor, labels: Labels) -> tuple[float, str]:
+def _compare_probabilities(pipeline: Any, image: Image.Image, scores: torch.Tensor) -> tuple[float, str]:
+    """Return the largest relative error of the pipeline's probabilities against `scores`, and say where it is."""
     names = pipeline.model.config.id2label
-    if len(names) != len(logits):
-        return float("inf"), f"it answers with {len(names):,} outputs, and the source with {len(logits):,}"
-    scores = logits.sigmoid() if labels.independent or labels.outputs == 1 else logits.softmax(0)
+    if len(names) != len(scores):
+        return float("inf"), f"it answers with {len(names):,} outputs, and the source with {len(scores):,}"
     # Sorted pairs, since someone else's repo may give two classes one name.
     wanted = sorted((names[index], score) for index, score in enumerate(scores.tolist()))
     got = sorted((answer["label"], answer["score"]) for answer in pipeline(image, top_k=len(names)))

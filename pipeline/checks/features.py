@@ -5,16 +5,15 @@ magnitude lower and the fault is not, so fp64 proves the computation, and fp32 w
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 
 from pipeline.checks import tracing
 from pipeline.checks.subject import Finding, Subject, Verdict, distance
 from pipeline.checks.tracing import OUTPUT, Features
-from pipeline.models import loading, pretrained
+from pipeline.models import probes
 from pipeline.models.families.family import Probe
-from pipeline.models.records import ModelFiles
 
 FP64_TOLERANCE = 1e-10  # of a stage's largest feature
 FP32_NOISE_FACTOR = 10  # times the source's own rounding error, which is measured
@@ -30,10 +29,11 @@ class _Pass(NamedTuple):
 
 
 def check(subject: Subject) -> Finding:
-    published, places, single = _load(subject.published), _places(subject), subject.probe().to(subject.device)
-    from_timm = loading.is_timm(subject.source)
-    crossing = from_timm != loading.is_timm(subject.published)
-    quirk = subject.family.quirk if crossing and subject.family else None
+    """Compare the features and outputs of both models for one image."""
+    published, places = subject.published.load_as_consumer(), _places(subject)
+    single = subject.transform(probes.image(500, 375))[None].to(subject.device)
+    from_timm = subject.source is subject.in_timm
+    quirk = subject.family.quirk if subject.crosses_formats and subject.family else None
     what = "logits" if subject.labels.are_known else "outputs"
 
     def both(pixels: torch.Tensor) -> _Pass:
@@ -47,7 +47,7 @@ def check(subject: Subject) -> Finding:
 
     fp32 = both(single)
     diff, maps = fp32.distances[OUTPUT], f"{len(fp32.distances) - 1} feature maps and the {what}"
-    if not crossing and not any(fp32.distances.values()):
+    if not subject.crosses_formats and not any(fp32.distances.values()):
         # One library ran both, so there is no rounding noise for a fault to hide in.
         passed, comparisons = f"{maps} equal the source's bit for bit", []
     else:
@@ -82,15 +82,10 @@ def _comparisons(fp32: _Pass, fp64: _Pass, what: str) -> Iterator[tuple[str, str
         yield where, "fp32", fp32.distances[stage], FP32_NOISE_FACTOR * noise
 
 
-def _load(model: ModelFiles) -> Any:
-    if loading.is_timm(model):
-        return loading.module(model)
-    return pretrained.model_and_report(model.folder, head=loading.outputs(model) > 0)[0]
-
-
 def _places(subject: Subject) -> list[Probe]:
-    if subject.native:
-        return subject.family.probes(pretrained.config(subject.native.folder).to_dict()) if subject.family else []
+    """Return the modules at which the features are compared."""
+    if subject.in_transformers:
+        return subject.family.probes(subject.in_transformers.full_config.to_dict()) if subject.family else []
     # Both are timm's, which names the ends of its stages.
     info = getattr(subject.reference, "feature_info", [])
     ends = [stage["module"] for stage in getattr(info, "info", info)]

@@ -2,14 +2,13 @@
 
 from collections import defaultdict
 
-from pipeline.checks.subject import Finding, Subject, Verdict, some
-from pipeline.models import labels, loading, pretrained
-from pipeline.models.records import ModelFiles
+from pipeline.checks.subject import Finding, Subject, Verdict, abridged
+from pipeline.models import labels
 from pipeline.tasks.base import Labels
 
 
 def check(subject: Subject) -> Finding:
-    names, label2id = maps(subject.published)
+    names, label2id = subject.published.label_maps()
     source = subject.labels
     if not source.are_known:
         if source.outputs and not labels.are_placeholders(names):
@@ -33,27 +32,18 @@ def check(subject: Subject) -> Finding:
         classes = defaultdict(list)
         for index, name in enumerate(names):
             classes[name].append(index)
-        shared = [f"; {name!r} names the classes {some(both)}" for name, both in classes.items() if len(both) > 1]
+        shared = [f"; {name!r} names the classes {abridged(both)}" for name, both in classes.items() if len(both) > 1]
         counts = f"label2id has {len(label2id):,} entries for {len(names):,} classes"
-        return Finding(Verdict.WRONG, f"{counts}, and does not lead back to class {some(lost)}{''.join(shared[:2])}")
+        return Finding(
+            Verdict.WRONG, f"{counts}, and does not lead back to class {abridged(lost)}{''.join(shared[:2])}"
+        )
     if extra := label2id.keys() - names:
-        return Finding(Verdict.UNTIDY, f"label2id has names that are no class: {some(extra)}")
+        return Finding(Verdict.UNTIDY, f"label2id has names that are no class: {abridged(extra)}")
     if respelled:
         return Finding(
             Verdict.UNTIDY, f"the same classes, {len(respelled):,} of them spelled otherwise: {respelled[0]}"
         )
     return Finding(Verdict.SAME, f"{len(names):,} distinct labels in the order of {order}; label2id inverts id2label")
-
-
-def maps(model: ModelFiles) -> tuple[list[str], dict[str, int]]:
-    """Each output's name, and `label2id`."""
-    config = loading.config(model)
-    # Transformers derives both from timm's fields, and leaves its own default of two placeholders out of the file.
-    if loading.is_timm(model) or ("id2label" not in config and loading.outputs(model)):
-        loaded = pretrained.config(model.folder)
-        config = {"label_names": list(loaded.id2label.values()), "label2id": loaded.label2id}
-    label2id = config.get("label2id") or {}
-    return labels.carried(config), {name: int(index) for name, index in label2id.items()}
 
 
 def spellings_of(source: Labels) -> list[tuple[str, ...]]:

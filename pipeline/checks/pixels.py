@@ -9,11 +9,11 @@ import torch
 from PIL import Image
 from torchvision.transforms import CenterCrop, Compose
 
-from pipeline.checks.subject import Finding, Subject, Verdict, distance, some
+from pipeline.checks.subject import Finding, Subject, Verdict, abridged, distance
 from pipeline.core.filenames import PROCESSOR
-from pipeline.models import loading, pretrained, probes, processor, steps
-from pipeline.models.records import ModelFiles
-from pipeline.models.steps import Steps
+from pipeline.models import preprocessing, probes, processor
+from pipeline.models.folders.base import ModelFolder, Transform
+from pipeline.models.preprocessing import Preprocessing
 
 TOLERANCE = probes.PIXEL_TOLERANCE
 TIES_ONLY = 0.01  # of the pixels' spread; one level of 255 is 0.004 of their range
@@ -26,22 +26,18 @@ _MODES = ("L", "1", "P", "LA", "RGBA", "CMYK", "YCbCr")  # all opaque: timm's tr
 
 
 def check(subject: Subject) -> Finding:
-    channels = loading.channels(subject.published)
-    published = loading.processed_by(pretrained.processor(subject.published.folder), channels)
-    from_timm, to_timm = loading.is_timm(subject.source), loading.is_timm(subject.published)
-    in_timm = (
-        loading.timm_transform(subject.source if from_timm else subject.published) if from_timm != to_timm else None
-    )
-    ours, theirs = (steps.read(loading.preprocessing_settings(m)) for m in (subject.published, subject.source))
-
+    """Compare the pixels of both processors on images of many shapes."""
+    channels, published = subject.published.channels, subject.published.published_transform()
+    in_timm = subject.in_timm.timm_transform() if subject.in_timm and subject.crosses_formats else None
+    ours, theirs = (preprocessing.read(one.preprocessing_settings()) for one in (subject.published, subject.source))
     count = shifted = 0
     largest = 0.0
-    for image in probes.of_many_shapes(theirs.geometry.resized_square[0] if theirs else 256):
+    for image in probes.of_many_shapes(theirs.resize[0] if theirs else 256):
         got, wanted = published(image), subject.transform(image)
         diff = plain = distance(got, wanted)
         if plain > TOLERANCE and in_timm:
             floored = _with_floored_crop(in_timm, probes.with_channels(image, channels))
-            diff = min(plain, distance(got if from_timm else wanted, floored))
+            diff = min(plain, distance(got if subject.source is subject.in_timm else wanted, floored))
         if not diff <= TOLERANCE:
             return _mismatch(image, got, wanted, diff, ours, theirs)
         count, shifted, largest = count + 1, shifted + (plain > TOLERANCE), max(largest, diff)
@@ -55,7 +51,12 @@ def check(subject: Subject) -> Finding:
 
 
 def _mismatch(
-    image: Image.Image, got: torch.Tensor, wanted: torch.Tensor, diff: float, ours: Steps | None, theirs: Steps | None
+    image: Image.Image,
+    got: torch.Tensor,
+    wanted: torch.Tensor,
+    diff: float,
+    ours: Preprocessing | None,
+    theirs: Preprocessing | None,
 ) -> Finding:
     pairs = zip(ours.phrases(), theirs.phrases(), strict=True) if ours and theirs else ()
     reasons = [f"it {a}, where the source {b}" for a, b in pairs if a != b]
@@ -70,21 +71,21 @@ def _mismatch(
     return Finding(Verdict.WRONG if slight else Verdict.CHANGES_ANSWERS, "; ".join([*reasons, seen]), diff)
 
 
-def _untidy(model: ModelFiles, published: loading.Transform) -> Iterator[str]:
-    written = json.loads(model.files[PROCESSOR].path.read_bytes()) if PROCESSOR in model.files else {}
-    if loading.is_timm(model):
+def _untidy(folder: ModelFolder, published: Transform) -> Iterator[str]:
+    written = json.loads((folder.path / PROCESSOR).read_bytes()) if PROCESSOR in folder.model.files else {}
+    if folder.format == "timm":
         # A folder is processed as `config.json` says, and a Hub repo by the class that this file names.
         if written.get("image_processor_type") != processor.WRAPPER:
             yield f"no {PROCESSOR} names timm's processor"
         return
     if absent := _FIELDS - {field for field, value in written.items() if value is not None}:
-        yield f"{PROCESSOR} leaves {some(absent)} to defaults, which vary between versions"
-    modes = _MODES if loading.channels(model) == 3 else ()
+        yield f"{PROCESSOR} leaves {abridged(absent)} to defaults, which vary between versions"
+    modes = _MODES if folder.channels == 3 else ()
     if refused := [mode for mode in modes if not _converts(published, probes.image(400, 300).convert(mode))]:
-        yield f"images of mode {some(refused)} must be converted to RGB first"
+        yield f"images of mode {abridged(refused)} must be converted to RGB first"
 
 
-def _converts(published: loading.Transform, image: Image.Image) -> bool:
+def _converts(published: Transform, image: Image.Image) -> bool:
     with suppress(ValueError, TypeError, RuntimeError):
         return distance(published(image), published(image.convert("RGB"))) <= TOLERANCE
     return False

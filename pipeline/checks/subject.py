@@ -1,4 +1,4 @@
-"""What a check is given, and what it answers."""
+"""Defines what a check is given, and what it answers."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -7,59 +7,78 @@ from typing import Any, NamedTuple, Self
 
 import torch
 
-from pipeline.models import families, loading, probes
+from pipeline.core.library_errors import explained
+from pipeline.models import families, folders
 from pipeline.models.families.family import Family
-from pipeline.models.loading import Transform
+from pipeline.models.folders import ModelFolder, TimmFolder, TransformersFolder
+from pipeline.models.folders.base import Transform
 from pipeline.models.records import ModelFiles
 from pipeline.tasks.base import Labels
 
 
 @dataclass(frozen=True)
 class Subject:
-    source: ModelFiles
+    """A published model, and the source that it must equal."""
+
+    source: ModelFolder
     reference: Any  # the source as its own library loads it, in fp32 on the CPU; no check changes it
     transform: Transform  # the source's
     labels: Labels  # the source's
-    published: ModelFiles
+    published: ModelFolder
     device: torch.device
 
     @classmethod
     def of(cls, source: ModelFiles, labels: Labels, published: ModelFiles, device: torch.device) -> Self:
-        with loading.explained("The source does not load", "Give a model in Transformers' or timm's format."):
-            return cls(source, loading.module(source), loading.transform(source), labels, published, device)
+        """Load the source, and pair it with the published files."""
+        with explained("The source does not load"):
+            folder = folders.of(source)
+            return cls(folder, folder.load(), folder.transform(), labels, folders.of(published), device)
 
     @property
-    def native(self) -> ModelFiles | None:
-        """One of the two that is in Transformers' format."""
-        return next((model for model in (self.published, self.source) if not loading.is_timm(model)), None)
+    def crosses_formats(self) -> bool:
+        """Whether one of the two is in timm's format and the other in Transformers'."""
+        return self.source.format != self.published.format
+
+    @property
+    def in_timm(self) -> TimmFolder | None:
+        """One of the two that is in timm's format, the source if both are."""
+        return next((one for one in (self.source, self.published) if isinstance(one, TimmFolder)), None)
+
+    @property
+    def in_transformers(self) -> TransformersFolder | None:
+        """One of the two that is in Transformers' format, the published one if both are."""
+        return next((one for one in (self.published, self.source) if isinstance(one, TransformersFolder)), None)
 
     @property
     def family(self) -> Family | None:
-        return families.known().get(loading.config(self.native).get("model_type", "")) if self.native else None
-
-    def probe(self) -> torch.Tensor:
-        return self.transform(probes.image(500, 375))[None]
+        """The family of the one in Transformers' format, if hubship has key rules for it."""
+        return families.known().get(self.in_transformers.config.get("model_type", "")) if self.in_transformers else None
 
 
 class Verdict(IntEnum):
+    """How much a difference matters, from none to the worst."""
+
     SAME = 0
-    CLOSE = 1  # a difference that the other library cannot avoid
-    UNTIDY = 2  # no answer depends on it: it passes an audit, and fails a release of our own
-    WRONG = 3  # something is lost or inexact, and at most ties are decided otherwise
+    CLOSE = 1  # The other library cannot avoid the difference.
+    UNTIDY = 2  # No answer depends on it. It passes an audit, and fails a release of our own.
+    WRONG = 3  # Something is lost or inexact, but at most ties are decided otherwise.
     CHANGES_ANSWERS = 4
 
 
 class Finding(NamedTuple):
+    """What one check found."""
+
     verdict: Verdict
     detail: str
     max_diff: float | None = None
 
 
-def some(names: Collection[object]) -> str:
-    """A list cut short for a message."""
+def abridged(names: Collection[object]) -> str:
+    """Return the first three names and the number of the others, for a message."""
     shown = ", ".join(sorted(map(str, names))[:3])
     return shown if len(names) <= 3 else f"{shown} and {len(names) - 3} more"
 
 
 def distance(a: torch.Tensor, b: torch.Tensor) -> float:
+    """Return the largest absolute difference, which is infinite if the shapes differ."""
     return (a - b).abs_().max().item() if a.shape == b.shape else float("inf")

@@ -11,8 +11,8 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
-from pipeline.models import loading
 from pipeline.models.families.family import Probe, Quirk
+from pipeline.models.folders.base import output_of
 
 OUTPUT = "output"
 _LARGE = 16_000_000  # weights; such a layer can be most of its model, so it goes in pieces
@@ -74,7 +74,7 @@ def run(
             for name in filter(re.compile(pattern).fullmatch, modules):
                 stack.enter_context(modules[name].register_forward_hook(partial(hook, place.name)))
         with _Like(model, pixels, quirk if in_timm else None):
-            output = loading.output(model(pixels)).flatten()
+            output = output_of(model(pixels)).flatten()
     see(OUTPUT, output)
     return output.cpu()
 

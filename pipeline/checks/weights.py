@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from pipeline.checks.subject import Finding, Subject, Verdict, some
+from pipeline.checks.subject import Finding, Subject, Verdict, abridged
 from pipeline.formats.tensors import same_bits
-from pipeline.models import families, loading, pretrained
+from pipeline.models import families
 from pipeline.models.families import rules
 from pipeline.models.families.family import Family
 
@@ -24,28 +24,27 @@ class _Comparison(NamedTuple):
 
 
 def check(subject: Subject) -> Finding | None:
-    """None where no key rules connect the two models."""
-    from_timm, to_timm = loading.is_timm(subject.source), loading.is_timm(subject.published)
-    if from_timm and to_timm:
-        found = _compare(subject.reference.state_dict(), loading.module(subject.published).state_dict().items())
-    elif not (from_timm or to_timm):
-        found = _compare(loading.stored(subject.source), loading.stored(subject.published).items())
-    elif not (family := subject.family):
+    """Compare the tensors of both models. Return None where no key rules connect the two."""
+    source, published, family = subject.source, subject.published, subject.family
+    if not subject.in_transformers:
+        found = _compare(subject.reference.state_dict(), published.load().state_dict().items())
+    elif not subject.in_timm:
+        found = _compare(source.stored_tensors(), published.stored_tensors().items())
+    elif not family:
         return None
     else:
-        in_timm = subject.reference if from_timm else loading.module(subject.published)
+        in_timm = subject.reference if source is subject.in_timm else published.load()
         if families.nearest(in_timm) is not family:
             return Finding(Verdict.CHANGES_ANSWERS, f"one is a {family.title}, the other a {type(in_timm).__name__}")
         try:
-            found = _across(family, in_timm, loading.stored(subject.published if from_timm else subject.source))
+            found = _compare_by_rules(family, in_timm, subject.in_transformers.stored_tensors())
         except rules.RuleError as error:
             return Finding(Verdict.WRONG, f"the tensors on disk do not map back: {error}")
-        del in_timm  # before Transformers loads the files again
-        if to_timm:  # timm has every tensor that it needs, so the source's leftovers are no loss
+        del in_timm  # This frees its memory before Transformers loads the files again.
+        if published is subject.in_timm:  # timm has every tensor that it needs, so the source's leftovers are no loss.
             found = found._replace(missing=(), extra=[key for key in found.missing if not key.endswith(_INERT)])
-
-    _, report = pretrained.model_and_report(subject.published.folder, head=loading.outputs(subject.published) > 0)
-    if not (from_timm or to_timm or found.extra):  # whatever is unused, the source has too
+    _, report = published.load_in_transformers()
+    if not (subject.in_timm or found.extra):  # Whatever is unused, the source has too.
         report["unexpected_keys"] = ()
     return max(_findings(found, report), key=lambda finding: finding.verdict)
 
@@ -59,9 +58,9 @@ def _findings(found: _Comparison, report: dict[str, Any]) -> Iterator[Finding]:
         (report["unexpected_keys"], Verdict.UNTIDY, "Transformers does not use {}"),
     ):
         if telling := [key for key in keys if not key.endswith(_INERT)]:
-            yield Finding(verdict, text.format(some(telling)))
+            yield Finding(verdict, text.format(abridged(telling)))
         elif keys:
-            yield Finding(Verdict.UNTIDY, text.format(some(keys)) + ", on which no answer depends")
+            yield Finding(Verdict.UNTIDY, text.format(abridged(keys)) + ", on which no answer depends")
     computed = "".join(f"; some are stored {how}" for how in found.computed)
     same = (
         f"all {found.tensors} tensors equal the source's bit for bit{computed}; none is missing or unexpected at load"
@@ -69,7 +68,7 @@ def _findings(found: _Comparison, report: dict[str, Any]) -> Iterator[Finding]:
     yield Finding(Verdict.SAME, same)
 
 
-def _across(family: Family, model: Any, stored: rules.Tensors) -> _Comparison:
+def _compare_by_rules(family: Family, model: Any, stored: rules.Tensors) -> _Comparison:
     table = family.rules(model)
     owners = {key: rules.rule_for(table, key) for key in families.tensors(model)}
     kept = {key: tensor for key, tensor in families.tensors(model).items() if not isinstance(owners[key], rules.Drop)}

@@ -1,9 +1,8 @@
-"""Parse, call, print. Only click is imported up front, which keeps `--help` quick."""
+"""The command line parses, calls the API and prints. It imports only click up front, which keeps `--help` quick."""
 
 import json
 import re
-from collections.abc import Callable, Iterator
-from functools import reduce
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ import click
 
 import pipeline
 from pipeline.cli import file_commands
-from pipeline.cli.shared import JSON, METRIC, failing, report
+from pipeline.cli.shared import JSON, failing, options_of, report
 
 
 class _Main(click.Group):
@@ -37,58 +36,9 @@ def main() -> None:
     """
 
 
-_SHARED = (
-    click.option("--revision", metavar="REV", help="Commit, tag or branch of the model.  [default: main]"),
-    click.option("--dataset", metavar="D", help="A preset, Hub dataset, folder, parquet or tar.  [default: auto]"),
-    click.option("--split", metavar="S", help="Split of the dataset.  [default: validation, or else test]"),
-    click.option("--dataset-labels", metavar="SET", help="What the dataset's bare indices mean, such as imagenet-1k."),
-    click.option("--limit", metavar="N|all", help="Size of the class-balanced subset.  [default: 1000]"),
-    click.option("--seed", type=int, metavar="N", help="Seed of the subset.  [default: 0]"),
-    click.option("--resolution", metavar="train|test", help="Which of timm's input sizes.  [default: train]"),
-    click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: auto]"),
-    click.option("--precision", metavar="auto|fp32", help="auto rechecks half precision in fp32.  [default: auto]"),
-    click.option("--refresh", is_flag=True, help="Ignore the cache."),
-)
-_PUBLISHING = (
-    click.option("--repo", metavar="NS/NAME", help="Destination; NS/ names a namespace.  [default: the token's owner]"),
-    click.option("--dry-run", is_flag=True, default=None, help="Write nothing to the Hub, and say what would change."),
-    click.option("--public/--private", default=None, help="Visibility of a new repo.  [default: private]"),
-    click.option("--pr/--no-pr", default=None, help="Open a pull request, or update the open one."),
-    click.option("--tag", metavar="T", help="Tag the release's commit. An existing tag is never moved."),
-    click.option("--replace", is_flag=True, default=None, help="Replace weights that hubship did not publish."),
-    click.option("--unnamed", is_flag=True, default=None, help="Guard --repo as one that hubship had named."),
-)
-_OWN = (
-    click.option("--arch", metavar="NAME", help="The timm architecture of a checkpoint.  [default: the run's]"),
-    click.option("--weights", metavar="raw|ema|best", help="Of a checkpoint or run.  [default: best, else raw]"),
-    METRIC,
-    click.option("--labels", metavar="PATH|SET", help="The classes: a file, their folders, or such as imagenet-1k."),
-)
-_GATE = click.option(
-    "--expect-top1", type=float, metavar="PERCENT", help="Fail significantly below this on ImageNet-val."
-)
-_CONFIG = click.option("--config", metavar="FILE", help="Recipe. A flag beats the recipe, which beats the defaults.")
-
-
-def _with(*options: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    return lambda command: reduce(lambda decorated, option: option(decorated), reversed(options), command)
-
-
 @main.command(short_help="Convert, verify, evaluate, document and publish models.")
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True)
-@click.option("--out", metavar="DIR", help="Each finished repo is DIR/<name>/.  [default: releases]")
-@_with(*_PUBLISHING)
-@click.option("--license", metavar="ID", help="The release's licence.  [default: the source's]")
-@_with(*_OWN)
-@click.option("--in-chans", type=int, metavar="N", help="Adapt the first convolution and the processor.")
-@click.option("--num-classes", type=int, metavar="N", help="Drop a background class, or make an untrained head.")
-@click.option("--ray", metavar="ADDRESS", help="Work on this Ray cluster; local starts one.")
-@click.option("--format", metavar="auto|transformers|timm", help="auto is transformers where that is exact.")
-@click.option("--export", metavar="onnx|ncnn", multiple=True, help="Add that format, checked in its own runtime.")
-@click.option("--until", metavar="STAGE", help="One of fetch, configure, convert, verify, export, evaluate, card.")
-@click.option("--min-images", metavar="N", help="The fewest photos that can back an accuracy.  [default: 1000]")
-@click.option("--skip", metavar="evaluate", multiple=True, help="Measure and claim no accuracy.")
-@_with(*_SHARED, _GATE, _CONFIG, JSON)
+@options_of("run")
 def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Fetch, configure, convert, verify, export, evaluate, document and publish each SOURCE.
 
@@ -103,9 +53,7 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
 
 @main.command(short_help="Measure a model's top-1 and top-5 accuracy.")
 @click.argument("model")
-@click.option("--labels", metavar="SET", help="The classes of a model that names none, such as imagenet-1k.")
-@click.option("--predictions", metavar="FILE", help="Write each photo's answers to this CSV file.")
-@_with(*_SHARED, _GATE, _CONFIG, JSON)
+@options_of("evaluate")
 def evaluate(model: str, as_json: bool, **options: Any) -> None:
     """Measure the top-1 and top-5 accuracy of MODEL, through its own preprocessing.
 
@@ -126,8 +74,7 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
 @main.command(short_help="Audit a converted model against its source.")
 @click.argument("model")
 @click.option("--against", metavar="SOURCE", required=True, help="What MODEL was converted from.")
-@click.option("--source-revision", metavar="REV", help="Commit, tag or branch of SOURCE.  [default: main]")
-@_with(*_OWN, *_SHARED, _CONFIG, JSON)
+@options_of("verify")
 def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
     """Audit MODEL against its SOURCE, with the checks that a release must pass. No remote code is run.
 
@@ -159,7 +106,7 @@ def list_models(pattern: str, as_json: bool) -> None:
 
 @main.command(short_help="Publish a folder that `run` built.")
 @click.argument("folder")
-@_with(*_PUBLISHING, _CONFIG, JSON)
+@options_of("push")
 def push(folder: str, as_json: bool, **options: Any) -> None:
     """Publish a FOLDER that `run` built, after rechecking every hash in its release.json."""
     from pipeline import api

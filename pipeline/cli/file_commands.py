@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import pipeline
-from pipeline.cli.shared import JSON, METRIC, failing
+from pipeline.cli.shared import JSON, failing
 
 
 @click.command(short_help="Show what a log, run, checkpoint, Keras or ncnn file holds.")
@@ -53,7 +53,7 @@ def curves(logs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> No
 @click.argument("source", metavar="RUN")
 @click.option("--out", metavar="DIR", required=True, help="Where the copies go.")
 @click.option("--weights", type=click.Choice(["raw", "ema"], case_sensitive=False), help="Keep only these.")
-@METRIC
+@click.option("--metric", metavar="NAME", help="The metric that picks the best.  [default: top1, bbox_mAP or mIoU]")
 @click.option("--whole", is_flag=True, help="Keep the optimizer and all else, for resuming.")
 @click.option("--logs-only", is_flag=True, help="Copy only the config and the log.")
 @click.option("--update", is_flag=True, help="Replace files in DIR that differ.")

@@ -1,13 +1,34 @@
 """What every command uses."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
 
-METRIC = click.option("--metric", metavar="NAME", help="What best goes by.  [default: top1, bbox_mAP or mIoU]")
+from pipeline.core import resources
+
 JSON = click.option("--json", "as_json", is_flag=True, help="Print one JSON object per line on stdout.")
+
+
+def options_of(command: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Return a decorator that gives a command `--json` and the options that `recipe.options` declares for it.
+
+    They are read from a generated file, since importing their declarations would double the time of `--help`.
+    """
+
+    def decorate(function: Callable[..., None]) -> Callable[..., None]:
+        function = JSON(function)
+        for usage, text in reversed(json.loads((resources.CONFIGS / "options.json").read_bytes())[command].items()):
+            flag, _, value = usage.removesuffix("...").partition(" ")
+            kind: dict[str, Any] = (
+                {"metavar": value, "multiple": usage.endswith("...")} if value else {"is_flag": True, "default": None}
+            )
+            function = click.option(flag, help=text, **kind)(function)
+        return function
+
+    return decorate
 
 
 @contextmanager

@@ -1,73 +1,73 @@
-"""`verify`: anybody's model against its source, with the checks that a release must pass."""
+"""`verify`: compares anybody's model with its source, by the checks that a release must pass."""
 
 import csv
 import shlex
-from dataclasses import replace
 
 from pipeline.checks.records import CRASHED, AuditCheck
-from pipeline.commands.records import Audit, Changed
+from pipeline.commands.records import Audit, ChangedAnswers
 from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
 from pipeline.core.errors import CheckError, InputError, reporting_file_errors
 from pipeline.core.invocation import program
+from pipeline.core.library_errors import explained
 from pipeline.core.records import Record
+from pipeline.evaluation import sampling
 from pipeline.evaluation.records import Evaluated, Sample
 from pipeline.hub import download
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
-from pipeline.sources import origin, own
-from pipeline.stages import preflight, runner
+from pipeline.sources import fetching, kinds, resolving
+from pipeline.stages import evaluate
 from pipeline.tasks.base import Labels
 
 
 class _Checked(Record):
     checks: tuple[AuditCheck, ...]
-    labels: Labels  # the source's
-    names: list[str]  # the model's
+    source_labels: Labels
+    model_names: list[str]
 
 
-def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None, refresh: bool) -> Audit:
-    """A failed check raises, and the error carries the result."""
-    known = runner.settings(recipe, refresh)
-    cache: Cache = known["cache"]
+def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revision: str | None) -> Audit:
+    """Audit `model` against `source`. A failed check raises an error that carries the result."""
     with reporting_file_errors(), housekeeping.in_use():
-        dataset = preflight.locate_dataset(recipe, cache) if recipe.evaluate.dataset != "auto" else None
-        audited, original = own.identify_model(model, cache), own.identify(source, recipe, cache)
-        if original.kind == "ncnn":
-            raise InputError(f"{source} is an ncnn model, which nothing is converted from.", "`inspect` runs it.")
-        given = own.given_labels(original, recipe)
+        dataset = sampling.locate_dataset(recipe, cache) if recipe.evaluate.dataset != "auto" else None
+        audited, original = resolving.identify_model(model, cache), resolving.identify(source, recipe, cache)
+        if not (kind := kinds.known()[original.kind]).is_converted:
+            raise InputError(f"{source} is an {kind.title}, which nothing is converted from.", "`inspect` runs it.")
+        given = resolving.given_labels(original, recipe)
         if audited.is_tag and not audited.repo:
             raise InputError(f"{audited.id} has no repo to audit.", "Give it as --against.")
         # A tag's repo is audited as its consumers get it, with its own config.
-        audited = origin.pin(audited.model_copy(update={"is_tag": False}), recipe.fetch.revision)
-        original = own.prepare(origin.pin(original, source_revision), recipe, cache)
-        ours, theirs = (origin.cached_files(one, cache) for one in (audited, original))
-        theirs = theirs.model_copy(update={"resolution": recipe.configure.resolution})
-        inputs = (ours, theirs, given, recipe.device)
+        audited = fetching.pin(audited.model_copy(update={"is_tag": False}), recipe.fetch.revision)
+        original = resolving.prepare(original, source_revision, recipe, cache)
+        published, reference = (fetching.cached_files(one, cache) for one in (audited, original))
+        reference = reference.model_copy(update={"resolution": recipe.configure.resolution})
+        inputs = (published, reference, given, recipe.device)
         found = cache.step("audit", inputs, _Checked, lambda work: _check(*inputs))
-        if any(check.detail.startswith(CRASHED) for check in found.checks):  # which may yet be the machine's fault
+        if any(check.detail.startswith(CRASHED) for check in found.checks):  # That may yet be the machine's fault.
             cache.forget("audit", inputs)
+
         answers = None
         if dataset:
-            if not found.labels.are_known:
+            if not found.source_labels.are_known:
                 raise InputError(
                     f"{original.id} names no classes, so it has no answers to count.", "Leave --dataset out."
                 )
-            answers = _count(ours, theirs, found, preflight.choose_photos(dataset, recipe, cache), known)
+            sample = sampling.choose_photos(dataset, recipe, cache)
+            answers = _count_changed_answers(published, reference, found, sample, recipe, cache)
 
-    checks = found.checks
     result = Audit(
-        ok=all(check.ok for check in checks),
+        ok=all(check.ok for check in found.checks),
         model=model if audited.local else audited.id,
         revision=audited.revision,
         source=source if original.local and not original.url else original.id,
         source_revision=original.revision,
-        checks=checks,
-        max_logit_diff=next(check.max_diff for check in checks if check.name == "features"),
+        checks=found.checks,
+        max_logit_diff=next(check.max_diff for check in found.checks if check.name == "features"),
         answers=answers,
     )
     if not result.ok:
-        failed = ", ".join(f"{check.name} ({check.effect})" for check in checks if not check.ok)
+        failed = ", ".join(f"{check.name} ({check.effect})" for check in found.checks if not check.ok)
         fix = ["run", download.shown(source), *(["--repo", audited.repo, "--pr"] if audited.repo else [])]
         error = CheckError(
             f"{result.model} differs from {result.source} in: {failed}.",
@@ -79,37 +79,40 @@ def run(model: str, source: str, recipe: Recipe, *, source_revision: str | None,
 
 
 def _check(model: ModelFiles, source: ModelFiles, given: str | list[str] | None, device: str) -> _Checked:
-    from pipeline.checks import labels, suite
+    from pipeline.checks import suite
     from pipeline.checks.subject import Subject
-    from pipeline.models import devices, loading
+    from pipeline.models import devices, folders
 
-    place = devices.choose(device)
-    with loading.explained("One of the two cannot be read", "Give models in Transformers' or timm's format."):
-        for one in (model, source):
-            loading.require_plain(one)
-        head, names = loading.labels_of(source, given), labels.maps(model)[0]
-    return _Checked(checks=suite.audit(Subject.of(source, head, model, place)), labels=head, names=names)
+    chosen = devices.choose(device)
+    with explained("One of the two cannot be read"):
+        published, reference = folders.of(model), folders.of(source)
+        published.require_safe()
+        reference.require_safe()
+        head, (names, _) = reference.labels(given), published.label_maps()
+    return _Checked(checks=suite.audit(Subject.of(source, head, model, chosen)), source_labels=head, model_names=names)
 
 
-def _count(model: ModelFiles, source: ModelFiles, found: _Checked, sample: Sample, known: runner.Known) -> Changed:
+def _count_changed_answers(
+    model: ModelFiles, source: ModelFiles, found: _Checked, sample: Sample, recipe: Recipe, cache: Cache
+) -> ChangedAnswers:
+    """Score both models, each through its own preprocessing, and count the photos on which they name other classes."""
     from pipeline.checks.labels import spellings_of
     from pipeline.models import labels
 
-    unnamed = labels.are_placeholders(found.names)
-    scored: list[Evaluated] = []
-    for one, label_set in ((model, found.labels.label_set if unnamed else None), (source, found.labels.label_set)):
-        step: runner.Known = known | {"convert": one.model_copy(update={"label_set": label_set}), "sample": sample}
-        runner.run_stages([replace(runner.EVALUATE, gate=None)], step)
-        scored.append(step["evaluate"])
-    classes = spellings_of(found.labels)
+    names, label_set, classes = found.model_names, found.source_labels.label_set, spellings_of(found.source_labels)
+    unnamed = labels.are_placeholders(names)
+    scored = [
+        evaluate.score(one.model_copy(update={"label_set": its_label_set}), sample, recipe, cache)
+        for one, its_label_set in ((model, label_set if unnamed else None), (source, label_set))
+    ]
 
     def means(output: int, wanted: int) -> bool:
-        return any(labels.same_class(found.names[output], spelling) for spelling in classes[wanted])
+        return any(labels.same_class(names[output], spelling) for spelling in classes[wanted])
 
     # Where the order is the source's, the index also tells apart two classes of one name.
-    in_order = unnamed or (len(found.names) == len(classes) and all(means(n, n) for n in range(len(classes))))
+    in_order = unnamed or (len(names) == len(classes) and all(means(n, n) for n in range(len(classes))))
     pairs = zip(*map(_best_outputs, scored), strict=True)
-    return Changed(
+    return ChangedAnswers(
         dataset=sample.dataset.name,
         images=sample.size,
         changed=sum(a != b if in_order else not means(a, b) for a, b in pairs),

@@ -17,11 +17,11 @@ from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
 from pipeline.core.errors import HubshipError, InputError, QuotaError, UnexpectedError, reporting_file_errors
 from pipeline.core.progress import log
-from pipeline.hub import client, credentials, download
+from pipeline.hub import credentials, download
 from pipeline.recipe import Recipe
 from pipeline.release.publishing import access
-from pipeline.sources import own
-from pipeline.stages import runner
+from pipeline.sources import addresses, resolving
+from pipeline.stages import preflight, runner
 from pipeline.stages.records import Result
 
 
@@ -107,7 +107,7 @@ def jobs(sources: Iterable[str], files: Sequence[Path], flags: Mapping[str, obje
 
 def repo_of(one: Job) -> str | None:
     repo = one.recipe.publish.repo
-    return repo + own.release_name(one.name) if repo and repo.endswith("/") else repo
+    return repo + addresses.release_name(one.name) if repo and repo.endswith("/") else repo
 
 
 def release(
@@ -121,7 +121,7 @@ def release(
     def guarded[T](one: Job, attempt: Callable[[], T]) -> T:
         if one.label in clashes:
             raise clashes[one.label]
-        if spent and _pushes(one, until):
+        if spent and preflight.pushes(one.recipe, until):
             raise QuotaError(f"Left out, since a quota is spent. {spent[0].cause}", spent[0].remedy)
         try:
             return attempt()
@@ -145,11 +145,6 @@ def release(
         yield partial(guarded, one, attempt)
 
 
-def _pushes(one: Job, until: str | None) -> bool:
-    settings = one.recipe.publish
-    return until in (None, "publish") and not settings.dry_run and bool(settings.repo or client.may_write())
-
-
 def _clashes(chosen: Sequence[Job], until: str | None, account: access.Account) -> dict[str, InputError]:
     """Return the error of each job, by its label, whose release would replace another one's."""
     if until not in (None, "card", "publish"):
@@ -158,10 +153,10 @@ def _clashes(chosen: Sequence[Job], until: str | None, account: access.Account) 
     with reporting_file_errors(), housekeeping.in_use():
         for one in chosen:
             with suppress(HubshipError, OSError):  # the job will report that itself
-                found, settings = own.identify(one.name, one.recipe, Cache()), one.recipe
+                found, settings = resolving.identify(one.name, one.recipe, Cache()), one.recipe
                 made = Cache.key([found, settings.model_dump(exclude={"source", "out", "publish"})])
                 places = {"--out": str(Path(settings.out).expanduser().resolve() / found.name)}
-                if _pushes(one, until):
+                if preflight.pushes(one.recipe, until):
                     places["--repo"] = access.repo_for(settings.publish, found.name, account)
                 for option, place in places.items():
                     claims[place.casefold()].append(_Claim(one, made, option, place))  # as the Hub and macOS compare

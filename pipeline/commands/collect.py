@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pipeline.commands.records import Collected, CollectedFile
 from pipeline.core.errors import CheckError, InputError
 from pipeline.core.files import sha256_of
-from pipeline.formats import suffixes
+from pipeline.sources import kinds
 from pipeline.training.records import WeightsKind
 from pipeline.training.run_folder import SETTINGS, Run, is_transformers
 
@@ -58,8 +58,10 @@ def run(
         if not (source.logs if logs_only else source.checkpoints):
             what, remedy = ("log", "Check the path.") if logs_only else ("checkpoint", "--logs-only copies the rest.")
             raise InputError(f"{given} holds no {what}.", remedy)
-    if given.is_file() and suffixes.is_keras(given.name):
-        items.append(_from_keras(given, notes))
+    if converted := kinds.of(given).state_dict(given):
+        state, notes = converted
+        name = Path(given.stem.removesuffix(".weights") + ".pth")
+        items.append(_Item(given, _entry(given.parent, given, name, "weights", weights=("raw",)), state=state))
     elif not logs_only:
         if given.is_file() and not is_transformers(given) and out.resolve() != source.folder.resolve():
             settings = source.files(SETTINGS)
@@ -126,15 +128,6 @@ def _best(chooser: Chooser, weights: WeightsKind | None, released: Pick, notes: 
     return [_Wanted(f"best_{pick.weights}", pick.path, pick.step, (pick.weights,), pick.score) for pick in picks]
 
 
-def _from_keras(path: Path, notes: list[str]) -> _Item:
-    from pipeline.training import keras_state
-
-    state, said = keras_state.read(path)
-    notes += said
-    name = Path(path.stem.removesuffix(".weights") + ".pth")
-    return _Item(path, _entry(path.parent, path, name, "weights", weights=("raw",)), state=state)
-
-
 def _suffix(path: Path) -> str:
     return ".pth.tar" if path.name.endswith(".pth.tar") else path.suffix
 
@@ -148,7 +141,9 @@ def _prepare(item: _Item, staging: Path, out: Path, dry_run: bool) -> CollectedF
         return item.entry
     path.parent.mkdir(parents=True, exist_ok=True)
     if item.state:
-        _save(item.state, path)
+        from pipeline.formats.tensors import save_checkpoint
+
+        save_checkpoint(path, item.state)
     elif item.keep:
         _strip(item.source, item.keep, path)
     else:
@@ -159,15 +154,8 @@ def _prepare(item: _Item, staging: Path, out: Path, dry_run: bool) -> CollectedF
     return item.entry.model_copy(update={"action": action})
 
 
-def _save(content: dict[str, Any], path: Path) -> None:
-    import torch
-
-    with path.open("wb") as stream:  # by its name, torch would write that into the file
-        torch.save(content, stream)
-
-
 def _strip(source: Path, keep: Sequence[WeightsKind], path: Path) -> None:
-    from pipeline.formats.tensors import same_bits
+    from pipeline.formats.tensors import same_bits, save_checkpoint
     from pipeline.training import checkpoint
 
     saved = checkpoint.read(source)
@@ -182,7 +170,7 @@ def _strip(source: Path, keep: Sequence[WeightsKind], path: Path) -> None:
         content["model" if saved.layout.raw == "model" else "state_dict"] = states[keep[0]]
     else:
         content |= {saved.layout.raw: states["raw"], saved.layout.ema: states["ema"]}
-    _save(content, path)
+    save_checkpoint(path, content)
 
     again = checkpoint.read(path).weights
     if again.keys() != states.keys() or not all(

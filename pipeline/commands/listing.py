@@ -64,5 +64,5 @@ def _listed(names: list[str]) -> dict[str, Listed]:
     from pipeline.models import description
 
     defaults = recipe.load([], {}).configure
-    choices = {name: description.of_tag(name, defaults) for name in names}
+    choices = {name: description.format_of_tag(name, defaults) for name in names}
     return {name: Listed(name=name, format=one.format, reason=one.reason) for name, one in choices.items()}

@@ -1,4 +1,4 @@
-"""Publishes a folder that `run` built. Needs none of the libraries that built it."""
+"""`push`: publishes a folder that `run` built. It needs none of the libraries that built it."""
 
 from pathlib import Path
 
@@ -10,40 +10,29 @@ from pipeline.hub import client, destination
 from pipeline.recipe import Publish
 from pipeline.release import stored
 from pipeline.release.publishing import access, publisher
+from pipeline.release.records import Delivery
 from pipeline.stages.records import Result
 
 
 def run(folder: Path, settings: Publish) -> Result:
-    account, delivery = access.account(), None
+    """Push the folder if it is unchanged, and return what its `release.json` records together with the commit."""
+    account, delivery = access.account(), Delivery()
     with reporting_file_errors(), stored.opened(folder) as release, housekeeping.in_use():
-        source = release.document["source"]
+        source, score = release.manifest.source, release.manifest.evaluate
+        recorded = dict(source) | dict(release.manifest) | {"ok": True, "source": source.name, "folder": folder}
+        result = Result.model_validate(recorded, from_attributes=True, extra="ignore")
         if release.names_local_photos:
             log.warning("Its predictions.csv holds the names of local photos. Build it again to keep them private.")
         if not settings.dry_run:
             publisher.require_publishable(release)
             access.require_token(settings)
         if settings.repo or client.may_write():
-            target = access.locate(settings, source["name"], account)
+            target = access.locate(settings, source.name, account)
             if not settings.dry_run:
                 access.require_write(target, destination.head(target.repo), account)
             delivery = publisher.deliver(release, target, Cache(), account)
         else:
             publisher.warn_if_unpublishable(release)
-    return Result(
-        ok=True,
-        source=source["name"],
-        revision=source["revision"],
-        format=release.document["format"],
-        training=release.training,
-        blend=release.blend,
-        notes=source.get("notes", ()),
-        folder=folder,
-        verify=release.verified,
-        export=release.exports,
-        evaluate=release.score,
-        smoke_test=release.smoke_test,
-        gate=release.gate,
-        publish=delivery.published if delivery else None,
-        changes=delivery.changes if delivery else None,
-        skipped={"publish": publisher.DRY_RUN} if settings.dry_run else {},
-    )
+    skipped = {"publish": publisher.DRY_RUN} if settings.dry_run else {}
+    pushed = {"publish": delivery.published, "changes": delivery.changes, "skipped": skipped}
+    return result.model_copy(update=pushed | {"smoke_test": bool(score and score.smoke_test)})

@@ -29,7 +29,7 @@ class Listed(Record):
     reason: str
 
 
-class Changed(Record):
+class ChangedAnswers(Record):
     """How a model's answers differ from its source's, each through its own preprocessing."""
 
     dataset: str
@@ -67,7 +67,7 @@ class Audit(Record):
     source_revision: str | None = None
     checks: tuple[AuditCheck, ...] = ()
     max_logit_diff: float | None = None
-    answers: Changed | None = None
+    answers: ChangedAnswers | None = None
     error: Failure | None = None
 
 

@@ -1,4 +1,4 @@
-"""Any image classifier on disk, with its own preprocessing and its classes."""
+"""Loads any image classifier on disk, with its own preprocessing and its classes."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -7,41 +7,45 @@ from typing import Any
 import torch
 
 from pipeline.core.errors import InputError
-from pipeline.models import labels, loading, probes
+from pipeline.core.library_errors import explained
+from pipeline.models import folders, labels, probes
 from pipeline.models.families import rules, swin
-from pipeline.models.loading import Transform
+from pipeline.models.folders.base import ModelFolder, Transform, output_of
 from pipeline.models.records import ModelFiles
+from pipeline.tasks.base import Labels
 
 type Weights = dict[str, torch.Tensor]
 
 
 @dataclass(frozen=True)
 class Classifier:
+    """A loaded model, and its answer for a probe, which every faster engine must reproduce."""
+
     module: Any  # in fp32 on the CPU; nothing changes it
     transform: Transform
-    names: list[str]
-    label_set: str | None
-    swin_weights: Weights | None  # under timm's names
+    labels: Labels  # with a name for every output
+    swin_weights: Weights | None  # set for a Swin, under timm's names
     probe: torch.Tensor
-    probe_logits: torch.Tensor  # what the untouched model answers
+    probe_logits: torch.Tensor
 
 
 def load(model: ModelFiles) -> Classifier:
-    with loading.explained(
+    """Load the model and run it once. Refuse one without a head, or with more or fewer names than outputs."""
+    with explained(
         f"The model in {model.folder} does not load and run as an image classifier",
         "Give a Transformers or timm classifier of RGB photos, with its processor.",
     ):
-        loading.require_plain(model)
-        module, transform = loading.module(model), loading.transform(model)
-        if not loading.outputs(model):
+        folder = folders.of(model)
+        folder.require_safe()
+        module, transform = folder.load(), folder.transform()
+        if not folder.outputs:
             raise InputError("The model has no classifier head.", "Give one that was trained to classify.")
         probe = probes.batch(transform)
         with torch.no_grad():
-            logits = loading.output(module(probe))
-        label_set, names = model.label_set, labels.carried(loading.config(model))
+            logits = output_of(module(probe))
+        label_set, names = model.label_set, labels.in_config(folder.config)
         if not label_set and not names:
-            label_set = loading.labels_of(model).label_set
-
+            label_set = folder.labels().label_set
     outputs = logits.shape[-1]
     names = labels.display_names(label_set) if label_set else names or labels.placeholders(outputs)
     if len(names) != outputs:
@@ -49,13 +53,16 @@ def load(model: ModelFiles) -> Classifier:
             f"The model has {outputs:,} outputs, and {label_set or 'its config'} has {len(names):,} classes.",
             "Correct its labels, or --labels.",
         )
-    return Classifier(module, transform, names, label_set, _swin_weights(model, module), probe, logits)
+    head = Labels(
+        outputs=outputs, label_set=label_set, names=tuple(names), independent=labels.are_independent(folder.config)
+    )
+    return Classifier(module, transform, head, _swin_weights(folder, module), probe, logits)
 
 
-def _swin_weights(model: ModelFiles, module: Any) -> Weights | None:
+def _swin_weights(folder: ModelFolder, module: Any) -> Weights | None:
     if type(module) is swin.FAMILY.timm_class:
         return dict(module.state_dict())
     if type(module).__name__ == swin.FAMILY.classifier:
-        with suppress(rules.RuleError):  # a variant, which runs by its own code
-            return {name: t.float() for name, t in rules.backward(swin.RULES, loading.stored(model)).items()}
+        with suppress(rules.RuleError):  # A variant of Swin runs by its own code.
+            return {name: t.float() for name, t in rules.backward(swin.RULES, folder.stored_tensors()).items()}
     return None

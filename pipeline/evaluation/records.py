@@ -82,6 +82,7 @@ class Score(Record):
     classes: int
     seed: int
     fingerprint: str
+    metrics: dict[str, float]  # those of the model's task, by name
     top1_correct: int
     top5_correct: int
     top1: float

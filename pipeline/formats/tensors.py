@@ -1,10 +1,37 @@
-"""Compares and saves PyTorch tensors."""
+"""Compares PyTorch tensors exactly, and saves them so that the same tensors give the same bytes."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
 
 
 def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
-    # As bytes, since 0.0 == -0.0 and NaN != NaN.
+    """Return whether two tensors hold the same bytes. `torch.equal` says that 0.0 is -0.0 and that NaN is not NaN."""
     return (a.dtype, a.shape) == (b.dtype, b.shape) and torch.equal(
         a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8)
     )
+
+
+def in_fp32(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Return the tensors with every floating-point one as fp32."""
+    return {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in tensors.items()}
+
+
+def save_safetensors(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
+    """Write a `.safetensors` file. A tensor that has two names is copied, since the format takes none twice."""
+    owner = {tensor.data_ptr(): key for key, tensor in tensors.items()}
+    separate = {key: (t if owner[t.data_ptr()] == key else t.clone()).contiguous() for key, t in tensors.items()}
+    try:
+        save_file(separate, path, {"format": "pt"})
+    except SafetensorError as error:  # This is how safetensors reports a full disk.
+        raise OSError(None, str(error), str(path)) from error
+
+
+def save_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
+    """Write a PyTorch checkpoint. It goes through a stream, since torch would store a path's name in the file."""
+    with path.open("wb") as stream:
+        torch.save(content, stream)

@@ -1,1 +1,1 @@
-"""What every family shares: labels, the image processor, devices, and loading a converted folder."""
+"""A model on disk: how to load it, its labels and preprocessing, and how to convert it to the other format."""

@@ -42,7 +42,7 @@ def are_placeholders(names: Iterable[str]) -> bool:
     return all(re.fullmatch(r"LABEL_\d+", name) for name in names)
 
 
-def carried(config: Mapping[str, Any]) -> list[str]:
+def in_config(config: Mapping[str, Any]) -> list[str]:
     """The names in a `config.json` of either library."""
     nested = config.get("pretrained_cfg") or {}
     names = config.get("label_names") or nested.get("label_names") or config.get("labels") or config.get("id2label")
@@ -55,6 +55,11 @@ def carried(config: Mapping[str, Any]) -> list[str]:
         f"{described[name]} ({name})" if re.fullmatch("n[0-9]{8}", name) and name in described else name
         for name in map(str, names or ())
     ]
+
+
+def are_independent(config: Mapping[str, Any]) -> bool:
+    """Return whether a config says that several classes can hold at once."""
+    return bool(config.get("problem_type") == "multi_label_classification")
 
 
 def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
@@ -78,7 +83,8 @@ def from_option(given: str | Sequence[str], outputs: int) -> Labels:
     """`given` is a label set or names."""
     names = list(classes(given)) if isinstance(given, str) else given
     if len(names) != outputs:
-        title = f" If its first line, {names[0]!r:.60}, is a title, remove it." * (0 < len(names) - outputs < 4)
+        may_have_a_title = 0 < len(names) - outputs < 4
+        title = f" If its first line, {names[0]!r:.60}, is a title, remove it." if may_have_a_title else ""
         raise InputError(
             f"The model has {outputs:,} outputs, and --labels has {len(names):,} classes.",
             f"Give a name for each output, or change the head with --num-classes.{title}",

@@ -34,11 +34,10 @@ def config(folder: Path) -> Any:
     return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_OWN_ATTENTION)
 
 
-def model_and_report(folder: Path, *, head: bool = True, **settings: Any) -> tuple[Any, dict[str, Any]]:
+def model_and_report(folder: Path, auto_class: str, **settings: Any) -> tuple[Any, dict[str, Any]]:
     """The model, and Transformers' report of the keys that did not load."""
-    auto = transformers.AutoModelForImageClassification if head else transformers.AutoModel
     with _quietly():
-        model, report = auto.from_pretrained(
+        model, report = getattr(transformers, auto_class).from_pretrained(
             folder, output_loading_info=True, trust_remote_code=False, **_OWN_CODE_ONLY, **settings
         )
     return model, report

@@ -5,30 +5,33 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from pipeline import tasks
 from pipeline.core.files import File
 from pipeline.core.records import Record
+from pipeline.models.preprocessing import Preprocessing
 from pipeline.recipe.values import Resolution
+from pipeline.tasks.base import Labels, Task
 
 Format = Literal["transformers", "timm"]
 
 
 class ModelFiles(Record):
-    """A model on disk: a folder in Transformers' or timm's format, or weights for a name in timm's registry."""
+    """The files of a model folder. Their hashes are its identity, and `folders.of` opens it."""
 
     folder: Path
     files: dict[str, File]
-    label_set: str | None = None  # where it is known from outside the folder
-    timm_name: str | None = None
-    resolution: Resolution = "train"  # which of timm's two to use
+    label_set: str | None = None  # set where it is known from outside the folder
+    timm_name: str | None = None  # set where timm's registry stands in for the config
+    resolution: Resolution = "train"  # which of timm's two input sizes to use
 
     @classmethod
     def of_tag(cls, name: str, resolution: Resolution = "train") -> Self:
-        """Without its weights."""
+        """Return a model of timm's registry, without its weights."""
         return cls(folder=Path(), files={}, timm_name=name, resolution=resolution)
 
 
 class Blueprint(Record):
-    """All that timm needs to build a model, and its preprocessing."""
+    """The architecture and settings from which timm builds a model, with its preprocessing."""
 
     architecture: str
     model_args: dict[str, Any] = Field(default_factory=dict)
@@ -36,29 +39,42 @@ class Blueprint(Record):
 
 
 class FormatChoice(Record):
+    """The format that a release gets, and why."""
+
     format: Format
     reason: str
-    family: str | None = None  # whose key rules the release needs
+    family: str | None = None  # whose key rules the conversion needs
 
 
-class Preprocessing(Record):
-    channels: int
-    mode: str  # timm's `crop_mode`
-    resize: tuple[int, int]  # sizes are (height, width)
-    crop: tuple[int, int]
-    interpolation: str
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+class Description(FormatChoice):
+    """All that a model's settings say, which is enough to write the config of its release."""
+
+    library: Format  # the format that it has now
+    resolution: Resolution
+    blueprint: Blueprint
+    labels: Labels
+
+    @property
+    def task(self) -> Task:
+        """The model's task."""
+        return tasks.of(self.labels)
+
+    @property
+    def keeps_its_class(self) -> bool:
+        """Whether it is a Transformers model that stays one. `blueprint.model_args` is then its config."""
+        return self.format == "transformers" and not self.family
 
 
 class Configured(Record):
+    """The config and the image processor of a release, and what its card says of the network."""
+
     config: File
     processor: File
     architecture: dict[str, Any]  # the family's part of the config
     title: str
-    papers: tuple[str, ...]  # on arXiv
+    papers: tuple[str, ...]  # their ids on arXiv
     limits: tuple[str, ...]
     preprocessing: Preprocessing
-    at_test_resolution: Preprocessing | None  # where timm has another one for testing
+    at_test_resolution: Preprocessing | None  # set where timm tests at another size
     parameters: int
     multiply_adds: int | None  # None where the model does not run without weights

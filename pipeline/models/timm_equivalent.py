@@ -55,7 +55,7 @@ def _candidates(family: Family, classes: int) -> Iterator[tuple[str, Config]]:
     """The plainest names first, since several architectures can be one network."""
     names = {tag.partition(".")[0] for tag in timm.list_pretrained()}
     for architecture in sorted(names, key=lambda name: (family.name.partition("_")[0] not in name, len(name), name)):
-        if timm_model.may_be(architecture, [family]):
+        if timm_model.may_belong_to(architecture, [family]):
             cfg = timm.get_pretrained_cfg(architecture)
             blueprint = Blueprint(architecture=architecture, pretrained_cfg=cfg.to_dict() | {"num_classes": classes})
             with suppress(NotRepresentableError):

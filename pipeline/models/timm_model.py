@@ -45,13 +45,15 @@ def build(blueprint: Blueprint, device: str = "meta") -> Any:
         return timm.create_model(blueprint.architecture, pretrained_cfg=cfg, **blueprint.model_args).eval()
 
 
-def may_be(architecture: str, among: Iterable[Family]) -> bool:
+def may_belong_to(architecture: str, among: Iterable[Family]) -> bool:
     """Spares building what timm defines in a module that none of these families names."""
     module = timm.models.model_entrypoint(architecture).__module__
-    return not module.startswith("timm.") or any(kind(architecture) in one.timm_modules.split() for one in among)
+    return not module.startswith("timm.") or any(
+        defining_module(architecture) in one.timm_modules.split() for one in among
+    )
 
 
-def kind(architecture: str) -> str:
+def defining_module(architecture: str) -> str:
     """The name of the module that defines it."""
     return str(timm.models.model_entrypoint(architecture).__module__.rpartition(".")[2])
 
@@ -72,7 +74,7 @@ def load_folder(folder: Path) -> Any:
     return _pretrained(f"local-dir:{folder}")
 
 
-def filled(blueprint: Blueprint, tensors: Iterable[tuple[str, torch.Tensor]]) -> Any:
+def with_tensors(blueprint: Blueprint, tensors: Iterable[tuple[str, torch.Tensor]]) -> Any:
     """Buffers that timm derives for itself are not taken from `tensors`."""
     model = build(blueprint, "cpu")
     derived = dict(model.named_buffers()).keys() - model.state_dict().keys()

@@ -21,7 +21,7 @@ _SECTIONS = [name for name, field in Recipe.model_fields.items() if hasattr(fiel
 
 
 def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
-    """Layer `files` and then `flags` (dotted keys; None is "not given") over the defaults."""
+    """Layer `files` and then `flags` over the defaults. The flags have dotted keys, and None means not given."""
     settings = _read(resources.CONFIGS / "default.yaml")
     layers = [(str(file), _read(file)) for file in files]
     layers.append(("the options", {key: value for key, value in flags.items() if value is not None}))
@@ -52,7 +52,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _read(file: Path) -> dict[str, object]:
-    """A recipe's settings under dotted keys."""
+    """Return a recipe's settings under dotted keys."""
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)

@@ -1,150 +1,125 @@
-"""What a recipe can set, and the values that each setting takes."""
+"""Declares every setting once: its type, default and description, its flag, and the commands that take the flag.
 
-import re
+The recipe's key and the API's keyword follow from that. `make configs` writes the rest into `configs/`: the command
+line's options, the JSON Schema and `default.yaml`.
+"""
+
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, StrictInt, WithJsonSchema, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
 from pipeline.core.errors import CheckError, InputError, MachineError
-from pipeline.core.limits import MAX_CLASSES, MAX_SIDE
 from pipeline.core.records import Record
-from pipeline.recipe.values import LABEL_SETS, ExportFormat, Resolution
+from pipeline.recipe import values
+from pipeline.recipe.values import ANY_CASE, Text
+
+SCORING = "run evaluate verify"
+IMPORTING = "run verify"
+PUSHING = "run push"
 
 
-def _lower(value: object) -> object:
-    return value.lower() if isinstance(value, str) else value
-
-
-def _matching(pattern: str, meaning: str, *examples: str) -> tuple[AfterValidator, WithJsonSchema]:
-    def check(value: str) -> str:
-        if not re.fullmatch(pattern, value):
-            raise ValueError(f"must be {meaning}")
-        return value
-
-    shape = {"type": "string", "pattern": f"^({pattern})$", "examples": list(examples)}
-    return AfterValidator(check), WithJsonSchema(shape)
-
-
-def _between(low: int, high: int) -> WithJsonSchema:
-    return WithJsonSchema({"type": "integer", "minimum": low, "maximum": high})
-
-
-def _unquoted(value: object) -> object:
-    return int(value) if isinstance(value, str) and value.isdecimal() else value
-
-
-def _limit(value: object) -> object:
-    value = _unquoted(value)
-    if _lower(value) != "all" and (type(value) is not int or value < 1):
-        raise ValueError("must be a whole number from 1 up, or all")
-    return _lower(value)
-
-
-def _formats(value: object) -> object:
-    given = [value] if isinstance(value, str) else value or []
-    if not isinstance(given, list | tuple) or not all(isinstance(item, str) for item in given):
-        raise ValueError("must be a list of onnx and ncnn")
-    return sorted(set(re.findall(r"[^,;\s]+", " ".join(given).lower())), reverse=True)
-
-
-def _named(value: object) -> object:
-    """Many of ncnn's blobs have a number for a name."""
-    return {str(name): item for name, item in value.items()} if isinstance(value, dict) else value
-
-
-def _repo(value: str) -> str:
-    from huggingface_hub.utils import validate_repo_id
-
-    if value.count("/") != 1:
-        raise ValueError("must be NS/NAME, or NS/ for a namespace")
-    validate_repo_id(value + "name" if value.endswith("/") else value)
-    return value
-
-
-def _text(value: str) -> str:
-    if not value or "\0" in value:
-        raise ValueError("must be some text")
-    return value
-
-
-def _percent(value: float) -> float:
-    if not 1 < value <= 100:  # 0.81 would be a gate that nothing fails
-        raise ValueError("must be in percent, above 1 and up to 100")
-    return value
-
-
-_LABEL_SET = _matching("|".join(LABEL_SETS), f"one of {', '.join(LABEL_SETS)}", *LABEL_SETS)
-_DEVICE = _matching(r"auto|cpu|cuda(:[0-9]{1,3})?", "auto, cpu, cuda or cuda:N", "auto", "cpu", "cuda")
-_LICENSE = _matching(
-    r"(?!unknown$)[a-z0-9][a-z0-9.+_-]{0,62}[a-z0-9+]", "the Hub's id of a licence", "mit", "apache-2.0"
-)
-_TAG = _matching(
-    r"(?!main$|HEAD$|[0-9a-f]{40}$|.*\.\.|.*\.(lock)?$)[A-Za-z0-9][A-Za-z0-9._+-]{0,99}", "a tag's name, such as v1.0"
-)
-_LIMIT = WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]})
-_PERCENT = WithJsonSchema({"type": "number", "exclusiveMinimum": 1, "maximum": 100})
-_FORMATS = WithJsonSchema(
-    {"anyOf": [{"enum": ["onnx", "ncnn"]}, {"type": "array", "items": {"enum": ["onnx", "ncnn"]}}]}
-)
-_REPO = WithJsonSchema({"type": "string", "pattern": "^[^/ ]+/[^/ ]*$"})
-
-LabelSet = Annotated[str, BeforeValidator(_lower), _LABEL_SET[0], _LABEL_SET[1]]
-Text = Annotated[str, AfterValidator(_text)]
-Whole = Annotated[StrictInt, BeforeValidator(_unquoted)]  # strict, or `true` would be 1
-_Shape = Annotated[list[Annotated[Whole, Field(ge=1)]], Field(min_length=1, max_length=4)]
+def setting(default: object, description: str, flag: str | None = None, commands: str = "run") -> Any:
+    """Declare a setting. `flag` is written as in `--help`, and ends in "..." if it can be repeated."""
+    return Field(default, description=description, json_schema_extra={"flag": flag, "commands": commands})
 
 
 class Fetch(Record):
-    revision: Text | None
-    weights: Annotated[Literal["raw", "ema", "best"], BeforeValidator(_lower)] | None
-    metric: Text | None
+    """Which weights of the source are released."""
+
+    revision: Text | None = setting(
+        None, "The commit, tag or branch of the source. The default is main.", "--revision REV", SCORING
+    )
+    weights: Annotated[Literal["raw", "ema", "best"], ANY_CASE] | None = setting(
+        None,
+        "Which weights of a checkpoint or run. The default is best if known, else raw.",
+        "--weights raw|ema|best",
+        IMPORTING,
+    )
+    metric: Text | None = setting(
+        None,
+        "The metric that picks the best weights. The default is top1, bbox_mAP or mIoU.",
+        "--metric NAME",
+        IMPORTING,
+    )
 
 
 class Configure(Record):
-    format: Annotated[Literal["auto", "transformers", "timm"], BeforeValidator(_lower)]
-    resolution: Annotated[Resolution, BeforeValidator(_lower)]
-    arch: Text | None
-    labels: Text | None
-    in_chans: Annotated[Whole, Field(ge=1, le=1024), _between(1, 1024)] | None
-    num_classes: Annotated[Whole, Field(ge=1, le=MAX_CLASSES), _between(1, MAX_CLASSES)] | None
-    input_size: Annotated[Whole, Field(ge=8, le=MAX_SIDE), _between(8, MAX_SIDE)] | None
-    crop_pct: Annotated[float, Field(ge=0.25, le=2)] | None
-    crop_mode: Annotated[Literal["center", "squash", "border"], BeforeValidator(_lower)] | None
-    interpolation: Annotated[Literal["bicubic", "bilinear", "nearest", "lanczos"], BeforeValidator(_lower)] | None
-    mean: Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)] | None
-    std: Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)] | None
-    input_shapes: Annotated[dict[str, _Shape], BeforeValidator(_named)] | None
+    """The release's format, labels and preprocessing. What is not set here comes from the source."""
+
+    format: Annotated[Literal["auto", "transformers", "timm"], ANY_CASE] = setting(
+        "auto", "The release's format. auto is transformers where that is exact.", "--format auto|transformers|timm"
+    )
+    resolution: Annotated[values.Resolution, ANY_CASE] = setting(
+        "train", "Which input size to use, where timm tests at a larger one.", "--resolution train|test", SCORING
+    )
+    arch: Text | None = setting(
+        None, "The timm architecture of a checkpoint that records none.", "--arch NAME", IMPORTING
+    )
+    labels: Text | None = setting(
+        None,
+        "A names file, the class folders, a label set such as imagenet-1k, or none.",
+        "--labels PATH|SET",
+        IMPORTING,
+    )
+    in_chans: values.Channels | None = setting(None, "Adapt the model to this many input channels.", "--in-chans N")
+    num_classes: values.Classes | None = setting(
+        None, "Make a new, untrained head. 1000 drops the background of 1001 classes.", "--num-classes N"
+    )
+    input_size: values.Side | None = setting(None, "The side of the input, in pixels.")
+    crop_pct: Annotated[float, Field(ge=0.25, le=2)] | None = setting(None, "The share of a side that the crop keeps.")
+    crop_mode: Annotated[Literal["center", "squash", "border"], ANY_CASE] | None = setting(
+        None, "How a photo is fitted to the input: center, squash or border."
+    )
+    interpolation: Annotated[Literal["bicubic", "bilinear", "nearest", "lanczos"], ANY_CASE] | None = setting(
+        None, "The filter that resizes: bicubic, bilinear, nearest or lanczos."
+    )
+    mean: values.Means | None = setting(None, "A list with the mean of each channel, from 0 to 1.")
+    std: values.Deviations | None = setting(None, "A list with the standard deviation of each channel, up to 1.")
+    input_shapes: values.Shapes | None = setting(None, "Each input of an ncnn model and its shape, without a batch.")
 
     def preprocessing(self) -> dict[str, Any]:
-        """What the recipe sets of a `pretrained_cfg`, with `input_size` as (height, width)."""
+        """Return the entries of a `pretrained_cfg` that the recipe sets, with `input_size` as (height, width)."""
         given = self.model_dump(include={"crop_pct", "crop_mode", "interpolation", "mean", "std"}, exclude_none=True)
         return given | ({"input_size": [self.input_size] * 2} if self.input_size else {})
 
 
 class Export(Record):
-    formats: Annotated[list[ExportFormat], BeforeValidator(_formats), _FORMATS]
-    ncnn_storage: Annotated[Literal["fp32", "fp16"], BeforeValidator(_lower)]
-    images: Annotated[Whole, Field(ge=1), WithJsonSchema({"type": "integer", "minimum": 1})]
+    """The exports that a release gets."""
+
+    formats: values.Targets = setting([], f"Add exports: {', '.join(values.TARGETS)}.", "--export FORMAT...")
+    ncnn_storage: Annotated[Literal["fp32", "fp16"], ANY_CASE] = setting("fp32", "fp16 halves ncnn's weights.")
+    images: values.Count = setting(200, "The most photos on which each export is compared with the model.")
 
 
 class Evaluate(Record):
-    skip: bool
-    dataset: Text
-    split: Text | None
-    dataset_labels: LabelSet | None
-    limit: Annotated[int | Literal["all"], BeforeValidator(_limit), _LIMIT]
-    seed: Whole
-    precision: Annotated[Literal["auto", "fp32"], BeforeValidator(_lower)]
-    min_images: Annotated[Whole, Field(ge=1), WithJsonSchema({"type": "integer", "minimum": 1})]
-    expect_top1: Annotated[float, AfterValidator(_percent), _PERCENT] | None
+    """The photos that are scored, and what may be claimed from the score."""
+
+    skip: bool = setting(False, "Measure and claim no accuracy.", "--skip evaluate...")
+    dataset: Text = setting(
+        "auto", "A preset, a Hub dataset, a folder, or a parquet or tar file.", "--dataset D", SCORING
+    )
+    split: Text | None = setting(None, "The dataset's split. The default is validation or test.", "--split S", SCORING)
+    dataset_labels: values.LabelSet | None = setting(
+        None, "The label set of the dataset's bare indices, such as imagenet-1k.", "--dataset-labels SET", SCORING
+    )
+    limit: values.Limit = setting(1000, "The size of the class-balanced subset, or all.", "--limit N|all", SCORING)
+    seed: values.Whole = setting(0, "The seed that chooses the subset.", "--seed N", SCORING)
+    precision: Annotated[Literal["auto", "fp32"], ANY_CASE] = setting(
+        "auto", "auto uses half precision, and rechecks close calls in fp32.", "--precision auto|fp32", SCORING
+    )
+    min_images: values.Count = setting(1000, "The fewest photos that can back an accuracy.", "--min-images N")
+    expect_top1: values.Percent | None = setting(
+        None, "Fail if top-1 on ImageNet-val is significantly below this.", "--expect-top1 PERCENT", "run evaluate"
+    )
 
     def is_smoke_test(self, images: int) -> bool:
+        """Return whether so many photos are too few to claim an accuracy."""
         return images < self.min_images
 
     def require_claim(self, images: int, dataset: str) -> None:
-        """The gate before a push: a smoke test is no accuracy to publish."""
+        """Refuse to push a release whose score would be a smoke test."""
         if self.is_smoke_test(images):
             raise CheckError(
                 f"{images} photos of {dataset} are a smoke test: a pushed release needs "
@@ -155,9 +130,13 @@ class Evaluate(Record):
 
 
 class Card(Record):
-    license: Annotated[str, BeforeValidator(_lower), _LICENSE[0], _LICENSE[1]] | None
-    license_name: Text | None
-    license_link: Text | None
+    """What the model card states."""
+
+    license: values.LicenseId | None = setting(
+        None, "The licence's id on the Hub. The default is the source's.", "--license ID"
+    )
+    license_name: Text | None = setting(None, "The name of a licence whose id is other.")
+    license_link: Text | None = setting(None, "The address of a licence whose id is other.")
 
     @model_validator(mode="after")
     def _other_is_described(self) -> Self:
@@ -167,34 +146,47 @@ class Card(Record):
 
 
 class Publish(Record):
-    repo: Annotated[str, AfterValidator(_repo), _REPO] | None
-    public: bool | None
-    pr: bool
-    tag: Annotated[str, _TAG[0], _TAG[1]] | None
-    replace: bool
-    unnamed: bool
-    dry_run: bool
+    """Where and how a release is pushed."""
+
+    repo: values.Repo | None = setting(
+        None, "The destination, or NS/ for a namespace. The default is the token's owner.", "--repo NS/NAME", PUSHING
+    )
+    public: bool | None = setting(
+        None,
+        "A new repo is private unless public is asked for. Private refuses a public repo.",
+        "--public/--private",
+        PUSHING,
+    )
+    pr: bool = setting(False, "Open a pull request, or update the open one.", "--pr/--no-pr", PUSHING)
+    tag: values.Tag | None = setting(None, "Tag the release's commit. A tag is never moved.", "--tag T", PUSHING)
+    replace: bool = setting(False, "Replace weights and other work that hubship did not publish.", "--replace", PUSHING)
+    unnamed: bool = setting(False, "Protect the repo as if hubship had chosen its name.", "--unnamed", PUSHING)
+    dry_run: bool = setting(False, "Write nothing to the Hub, and say what would change.", "--dry-run", PUSHING)
 
     @property
     def names_its_repo(self) -> bool:
+        """Whether the user chose the whole name of the destination."""
         return bool(self.repo and not self.repo.endswith("/") and not self.unnamed)
 
 
 class Recipe(Record):
-    source: Text | None
-    out: Text
-    device: Annotated[str, BeforeValidator(_lower), _DEVICE[0], _DEVICE[1]]
+    """All settings of one release."""
+
+    source: Text | None = setting(None, "The model to release. It is needed only if the recipe is given as SOURCE.")
+    out: Text = setting("releases", "The folder that takes each finished repo, under its name.", "--out DIR")
+    device: values.Device = setting("auto", "Where to compute: auto, cpu, cuda or cuda:N.", "--device D", SCORING)
     fetch: Fetch
     configure: Configure
     export: Export
     evaluate: Evaluate
     card: Card
     publish: Publish
+
     _files: dict[str, str] = PrivateAttr(default_factory=dict)  # the recipe that each setting is from
 
     @contextmanager
     def blaming(self, key: str) -> Iterator[None]:
-        """Names the recipe in an error about a value that only shows to be wrong when it is looked up."""
+        """Add the recipe's name to an error about a value that only shows to be wrong when it is looked up."""
         try:
             yield
         except InputError as error:

@@ -1,1 +1,1 @@
-"""The finished repo: its card, its `release.json`, and its folder."""
+"""A finished release: its card, its `release.json`, its folder, and its way to the Hub."""

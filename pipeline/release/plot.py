@@ -1,4 +1,4 @@
-"""The card's picture of a score: top-1, top-5 and the weakest classes, each with its interval."""
+"""Draws the card's picture of a score: top-1, top-5 and the weakest classes, each with its interval."""
 
 from pathlib import Path
 
@@ -10,6 +10,7 @@ _OVERALL, _WEAK = "#3b6ea5", "#c9662f"
 
 
 def draw(path: Path, score: Score, smoke_test: bool) -> File:
+    """Write the plot to `path`, and return its record."""
     rows = [("Top-1", score.top1, score.top1_interval, _OVERALL), ("Top-5", score.top5, score.top5_interval, _OVERALL)]
     for weak in score.worst_classes:
         name = _short(weak.name.partition(",")[0], 26)

@@ -5,15 +5,12 @@ from pathlib import Path
 from pipeline.core.records import Record
 
 
-class Output(Record):
-    folder: Path
-    repo: str | None  # what the card's snippets load; None while that is unknown
-
-
 class Destination(Record):
+    """The repo that a release goes to, and the publish settings for it."""
+
     repo: str
     unnamed: bool  # whether hubship worked the repo's name out, and the user did not give it
-    public: bool | None  # None: a new repo is private, and an existing one may be either
+    public: bool | None  # With None, a new repo is private and an existing one may be either.
     pr: bool
     tag: str | None
     replace: bool
@@ -29,6 +26,8 @@ class Built(Record):
 
 
 class Published(Record):
+    """The commit that holds a release."""
+
     repo: str
     commit: str
     url: str
@@ -45,9 +44,11 @@ class Changes(Record):
     added: tuple[str, ...]
     changed: tuple[str, ...]
     removed: tuple[str, ...]
-    refusal: str | None = None  # in a dry run: why the push would be refused
+    refusal: str | None = None  # in a dry run, why the push would be refused
 
 
 class Delivery(Record):
-    changes: Changes
-    published: Published | None
+    """The outcome of a push. A dry run publishes nothing, and knows the changes only if it can see the repo."""
+
+    changes: Changes | None = None
+    published: Published | None = None

@@ -1,4 +1,4 @@
-"""A release folder, opened only if it is still what was verified."""
+"""Opens a release folder, but only if it is still what was verified."""
 
 import json
 import re
@@ -8,71 +8,65 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from pipeline.checks.records import Verified
 from pipeline.core.errors import CheckError, InputError
 from pipeline.core.filenames import CARD, MANIFEST, PREDICTIONS
 from pipeline.core.files import File
 from pipeline.core.progress import log
-from pipeline.core.records import Record
-from pipeline.evaluation.records import Gate, Score
 from pipeline.hub.records import License
 from pipeline.release import card_text, folder, manifest
 from pipeline.release.identity import Identity
-from pipeline.release.schema import listed_hashes
-from pipeline.sources.records import Blend
-from pipeline.targets.records import ExportCheck
-from pipeline.training.records import Training
+from pipeline.release.schema import FORMAT_VERSION, Manifest, listed_hashes
 
-_IN_MEMORY = 32_000_000  # bytes; what was hashed is then surely what is sent
+_IN_MEMORY = 32_000_000  # Files of up to so many bytes stay in memory, so that what was hashed is what is sent.
 _PLAIN_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*")
 _REBUILD = "Build it again with `run`; finished stages are cached."
 
 
 @dataclass(frozen=True)
 class Release:
+    """A release folder whose files all have the hashes that its `release.json` lists."""
+
     files: dict[str, File | bytes]  # `release.json` included
     card: bytes
-    document: dict[str, Any]
-    license: License
-    verified: Verified
-    score: Score | None
-    smoke_test: bool
-    gate: Gate | None
-    exports: tuple[ExportCheck, ...] | None
-    training: Training | None
-    blend: Blend | None
+    manifest: Manifest
+    document: dict[str, Any]  # `release.json` as it is stored, with any keys that a later hubship added
     identity: Identity
 
     @property
+    def license(self) -> License:
+        """The licence under which the release is published."""
+        return License(**dict(self.manifest.license))
+
+    @property
     def title(self) -> str:
-        source = self.document["source"]
-        return ("Release {name} from {repo}@{revision:.12}" if source["revision"] else "Release {name}").format_map(
-            source
-        )
+        """The message of the release's commit."""
+        source = self.manifest.source
+        return f"Release {source.name}" + (f" from {source.repo}@{source.revision:.12}" if source.revision else "")
 
     @property
     def names_local_photos(self) -> bool:
-        """Whether it is from before photos were identified by their hash, and was scored on local ones."""
-        table = self.files.get(PREDICTIONS)
-        is_local = self.score and "(local " in self.score.dataset
+        """Whether its predictions hold the names of local photos, as those of early releases do."""
+        table, score = self.files.get(PREDICTIONS), self.manifest.evaluate
+        is_local = score and "(local " in score.dataset
         return bool(is_local and isinstance(table, bytes) and not re.match(rb".*\n([0-9a-f]{64}),\1,", table))
 
     def named(self, repo: str) -> Self:
-        """With a card whose snippets load `repo`."""
+        """Return the release with a card whose snippets load `repo`."""
         card = card_text.for_repo(self.card, repo)
         return replace(self, card=card, files=self.files | {CARD: card, MANIFEST: manifest.seal(self.document, card)})
 
     def require_claim(self) -> None:
-        if self.score and self.smoke_test:
+        """Refuse a release whose score is only a smoke test."""
+        if (score := self.manifest.evaluate) and score.smoke_test:
             raise CheckError(
-                f"The release's {self.score.images} photos of {self.score.dataset} are a smoke test, and no accuracy.",
+                f"The release's {score.images} photos of {score.dataset} are a smoke test, and no accuracy.",
                 "Run it again with a larger --dataset or --limit, a lower --min-images, or --skip evaluate.",
             )
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Release]:
-    """No run replaces the folder meanwhile."""
+    """Check the folder against its `release.json`, and keep any run from replacing it until the block ends."""
     if not path.is_dir():
         raise InputError(f"{path} is not a folder.", "Give one that `run` built, such as releases/<name>.")
     if not (path / MANIFEST).is_file():
@@ -92,7 +86,7 @@ def _read(path: Path) -> Release:
     if not (hashes := listed_hashes(content)):
         raise _no_release(path)
     document = json.loads(content)
-    if document.get("format_version") != manifest.FORMAT_VERSION:
+    if document.get("format_version") != FORMAT_VERSION:
         raise InputError(
             f"{path / MANIFEST} is in format {document.get('format_version')}, which this hubship does not know.",
             "Upgrade hubship.",
@@ -135,26 +129,9 @@ def _load(path: Path, name: str) -> File | bytes | None:
 
 
 def _parse(document: dict[str, Any], files: dict[str, File | bytes]) -> Release:
-    source, card, verified = document["source"], files[CARD], _record(Verified, document["verify"])
-    if not (isinstance(card, bytes) and verified.checks and all(check.ok for check in verified.checks)):
+    parsed, card = Manifest.model_validate(document), files[CARD]
+    if not (isinstance(card, bytes) and parsed.verify.checks and all(check.ok for check in parsed.verify.checks)):
         raise CheckError("The release did not pass its checks.", _REBUILD)
     if not (identity := Identity.in_manifest(json.dumps(document).encode())):
         raise ValueError("it names no source")
-    return Release(
-        files=files,
-        card=card,
-        document=document,
-        license=_record(License, document["license"]),
-        verified=verified,
-        score=document["evaluate"] and _record(Score, document["evaluate"]),
-        smoke_test=(document["evaluate"] or {}).get("smoke_test", False),
-        gate=document["gate"] and _record(Gate, document["gate"]),
-        exports=tuple(_record(ExportCheck, export) for export in document.get("export") or ()) or None,
-        training=source.get("training") and _record(Training, source["training"]),
-        blend=source.get("blend") and _record(Blend, source["blend"]),
-        identity=identity,
-    )
-
-
-def _record[R: Record](kind: type[R], fields: object) -> R:
-    return kind.model_validate(fields, extra="ignore")  # a later hubship may add keys at any depth
+    return Release(files, card, parsed, document, identity)

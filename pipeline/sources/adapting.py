@@ -9,26 +9,30 @@ import torch
 from timm.models import adapt_input_conv
 
 from pipeline.core.errors import InputError
-from pipeline.models import description, labels, loading, timm_folder, timm_model
+from pipeline.core.library_errors import explained
+from pipeline.models import conversion, description, labels, timm_model, timm_writer
 from pipeline.models.records import Blueprint, ModelFiles
 from pipeline.recipe import Configure
 from pipeline.sources.records import Origin
 
 
 def run(work: Path, origin: Origin, model: ModelFiles, settings: Configure) -> Origin:
-    source = description.describe(origin, model, settings.model_copy(update={"format": "timm"}), None)
+    """Write the adapted model into `work`, and return the origin with that as `local` and with notes on the changes."""
+    as_timm = settings.model_copy(update={"format": "timm"})
+    source = description.describe(origin.id, model, as_timm, is_classifier=bool(origin.training))
     cfg, given, notes = source.blueprint.pretrained_cfg, settings.preprocessing(), list(origin.notes)
     had_channels, had_classes = cfg["input_size"][0], cfg["num_classes"]
     channels, classes = settings.in_chans or had_channels, settings.num_classes or had_classes
     for setting, values in given.items():
         if setting in ("mean", "std") and len(values) not in (1, channels):
             raise InputError(f"configure.{setting} has {len(values)} values for {channels} channels.", "Give one each.")
-    state, names = dict(loading.in_timm(source, model).state_dict()), labels.names_of(source.labels)
+    state, names = dict(conversion.load_in_timm(source, model).state_dict()), labels.names_of(source.labels)
     blueprint = with_classes(with_preprocessing(source.blueprint, given), classes)
-    notes += [f"The recipe sets the {', '.join(given)}."] * bool(given)
+    if given:
+        notes.append(f"The recipe sets the {', '.join(given)}.")
     untrained = classes != had_classes and (had_classes, classes) != (1001, 1000)
 
-    with loading.explained(f"{origin.id} cannot be adapted so", "Check --in-chans, --num-classes and the recipe."):
+    with explained(f"{origin.id} cannot be adapted so", "Check --in-chans, --num-classes and the recipe."):
         if channels != had_channels:
             for key in (f"{name}.weight" for name in layers(cfg, "first_conv")):
                 state[key] = adapt_input_conv(channels, state[key], base_chans=had_channels)
@@ -40,7 +44,7 @@ def run(work: Path, origin: Origin, model: ModelFiles, settings: Configure) -> O
         elif classes != had_classes:
             state, names = state | {key: state[key][1:] for key in _head(blueprint)}, names[1:]
             notes.append("The background class was dropped.")
-        local = timm_folder.write(work, blueprint, names, state, independent=source.labels.independent)
+        local = timm_writer.write(work, blueprint, names, state, independent=source.labels.independent)
     adapted = origin.adapted or (channels, classes) != (had_channels, had_classes)
     return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": adapted, "untrained": untrained})
 

@@ -11,7 +11,9 @@ import timm
 from pipeline.core.errors import InputError
 from pipeline.core.filenames import CONFIG, CURVES, PROCESSOR
 from pipeline.core.files import File
-from pipeline.models import loading, timm_folder, timm_model
+from pipeline.core.library_errors import explained
+from pipeline.models import timm_model, timm_writer
+from pipeline.models.folders.timm_format import blueprint_of_tag
 from pipeline.models.records import Blueprint, ModelFiles
 from pipeline.recipe import Configure, Recipe
 from pipeline.sources import adapting, recorded, timm_registry
@@ -71,10 +73,10 @@ def _from_checkpoint(
 ) -> tuple[ModelFiles, list[str]]:
     saved = checkpoint.read(pick.path)
     tensors, meta = saved.tensors(pick.weights), saved.field("meta") or {}
-    with loading.explained(f"The settings recorded with {saved.name} cannot be used", "Correct the run's config."):
+    with explained(f"The settings recorded with {saved.name} cannot be used", "Correct the run's config."):
         record = recorded.read(run_settings | saved.settings, meta)
         tag = _architecture(given.arch, record.architecture, saved, tensors)
-        base = loading.blueprint(ModelFiles.of_tag(tag, given.resolution))
+        base = blueprint_of_tag(tag, given.resolution)
         same = not given.arch or tag.partition(".")[0] == str(record.architecture).partition(".")[0]
         stated = record.preprocessing | given.preprocessing()
         try:
@@ -90,8 +92,8 @@ def _from_checkpoint(
     names = recorded.classes(meta)
     names = names if len(names) == blueprint.pretrained_cfg["num_classes"] else []
     assumed = [key for key in _SETTINGS if key not in stated]
-    notes = [f"The run does not record its {', '.join(assumed)}; these come from timm's {tag}."] * bool(assumed)
-    return timm_folder.write(work, blueprint, names, state), notes
+    notes = [f"The run does not record its {', '.join(assumed)}; these come from timm's {tag}."] if assumed else []
+    return timm_writer.write(work, blueprint, names, state), notes
 
 
 def _architecture(given: str | None, on_record: str | None, saved: Checkpoint, tensors: Tensors) -> str:
@@ -133,7 +135,7 @@ def _fitting(tensors: Tensors) -> Iterator[str]:
         # The first layer's name rules out most, without building them.
         if cfg and f"{adapting.layers(cfg.to_dict(), 'first_conv')[0]}.weight" in endings:
             with suppress(Exception):  # whatever goes wrong, it does not fit
-                base = loading.blueprint(ModelFiles.of_tag(name))
+                base = blueprint_of_tag(name)
                 names = fitting.renamed(tensors, skeleton := timm_model.build(base)).keys()
                 if len(names - skeleton.state_dict().keys()) <= 4:  # its tag may lack the heads
                     fitting.strictly(tensors, timm_model.build(_sized(base, {}, tensors)))

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from pipeline.core.errors import CheckError, InputError
 from pipeline.formats.keras import darknet, file
-from pipeline.models import timm_folder, timm_model
+from pipeline.models import timm_model, timm_writer
 from pipeline.models.records import Blueprint
 from pipeline.recipe import Configure
 from pipeline.sources.records import InputFile, Origin
@@ -32,9 +32,9 @@ def run(work: Path, origin: Origin, path: Path, settings: Configure) -> Origin:
                 f"Set `configure.input_size` in a recipe to a multiple of {darknet.STRIDE}.",
             )
         state = {key: torch.from_numpy(array) for key, array in darknet.tensors(body).items()}
-        local = timm_folder.write(work, _blueprint(size), [], state)
+        local = timm_writer.write(work, _blueprint(size), [], state)
         notes = (*darknet.notes(keras, body), _proven(body, work))
-    update = {"local": local, "given": (InputFile.at(path),), "adapted": True, "notes": notes}
+    update = {"local": local, "inputs": (InputFile.at(path),), "adapted": True, "notes": notes}
     return origin.model_copy(update=update)
 
 

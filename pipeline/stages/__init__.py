@@ -1,1 +1,1 @@
-"""One module per stage, each with a `run` that takes records and returns one. `pipeline.stages.runner` orders them."""
+"""The way of one release. `table` lists the stages, `preflight` plans them, and `runner` runs them."""

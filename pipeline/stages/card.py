@@ -1,76 +1,52 @@
-"""Render the card and `release.json`, and finish the release folder."""
-
-from functools import partial
-from pathlib import Path
+"""Renders the card and `release.json`, and writes the release folder."""
 
 from pipeline.checks.records import Verified
-from pipeline.core.cache import Cache
-from pipeline.core.filenames import CARD, CURVES, MANIFEST, PLOT, PREDICTIONS
+from pipeline.core.filenames import CARD, MANIFEST, PLOT, PREDICTIONS
 from pipeline.core.files import File
+from pipeline.core.progress import log
 from pipeline.evaluation import prediction_file
-from pipeline.evaluation.records import Evaluated, Gate, Sample, Score
-from pipeline.hub.records import License
-from pipeline.models.records import Configured, ModelFiles
-from pipeline.recipe import Recipe
-from pipeline.release import folder, manifest, model_card, plot
-from pipeline.release.records import Built, Output
-from pipeline.sources.records import Fetched, ModelSource
-from pipeline.targets.records import Exported
+from pipeline.evaluation.records import Evaluated
+from pipeline.models.records import Configured
+from pipeline.release import folder, manifest, plot
+from pipeline.release.facts import Facts
+from pipeline.release.records import Built
+from pipeline.sources.records import Fetched
+from pipeline.stages import evaluate, fetch
+from pipeline.stages.state import State
+from pipeline.targets.records import Exports
 
 
-def run(
-    cache: Cache,
-    recipe: Recipe,
-    source: ModelSource,
-    sample: Sample | None,
-    output: Output,
-    versions: dict[str, str],
-    fetch: Fetched,
-    license: License,
-    configure: Configured,
-    convert: ModelFiles,
-    verify: Verified,
-    export: Exported | None,
-    evaluate: Evaluated | None,
-    gate: Gate | None,
-) -> Built:
-    score = evaluate.score.model_copy(update={"split": sample.dataset.published_split}) if evaluate and sample else None
-    smoke_test = bool(score and recipe.evaluate.is_smoke_test(score.images))
-    files: dict[str, File | bytes] = {**convert.files, **(export.files if export else {})}
-    if source.curves:
-        files[CURVES] = source.curves
-    if evaluate:
-        files[PREDICTIONS] = prediction_file.without_names(evaluate.predictions)
-        files[PLOT] = cache.step("plot", [score, smoke_test], File, partial(_plot, evaluate.score, smoke_test))
-    files[CARD] = card = model_card.render(
-        source=source,
-        license=license,
-        model=configure,
-        verified=verify,
-        exports=export.checks if export else (),
-        sample=sample,
+def run(state: State) -> Built:
+    """Return the finished folder, with the hashes of its files."""
+    from pipeline.release import model_card  # `matrix` imports the stages where Jinja is not installed.
+
+    log.info("card ...")
+    facts = _facts(state)
+    files: dict[str, File | bytes] = {**state.released_model.files, **state[Exports].files}
+    files |= facts.source.further_files()
+    if score := facts.score:
+        files[PREDICTIONS] = prediction_file.without_names(state[Evaluated].predictions)
+        key = [score, facts.smoke_test]
+        files[PLOT] = state.cache.step("plot", key, File, lambda work: plot.draw(work / PLOT, score, facts.smoke_test))
+    files[CARD] = card = model_card.render(facts, state.plan.repo)
+    files[MANIFEST] = manifest.render(facts, files, card)
+    return folder.write(state.plan.folder, files)
+
+
+def _facts(state: State) -> Facts:
+    plan, score = state.plan, None
+    if (evaluated := state.get(Evaluated)) and plan.sample:
+        score = evaluated.score.model_copy(update={"split": plan.sample.dataset.published_split})
+    return Facts(
+        recipe=plan.recipe,
+        versions=state.versions,
+        source=plan.source,
+        fetched=state[Fetched].model,
+        license=fetch.release_licence(state),
+        configured=state.get(Configured),
+        verified=state[Verified],
+        exports=state[Exports].checks,
+        sample=plan.sample,
         score=score,
-        smoke_test=smoke_test,
-        gate=gate,
-        recipe=recipe,
-        repo=output.repo,
+        gate=evaluate.verdict(state),
     )
-    files[MANIFEST] = manifest.render(
-        files=files,
-        card=card,
-        versions=versions,
-        source=source,
-        license=license,
-        fetched=fetch,
-        recipe=recipe,
-        sample=sample,
-        verified=verify,
-        exports=export.checks if export else (),
-        score=score,
-        gate=gate,
-    )
-    return folder.write(output.folder, files)
-
-
-def _plot(score: Score, smoke_test: bool, work: Path) -> File:
-    return plot.draw(work / PLOT, score, smoke_test)

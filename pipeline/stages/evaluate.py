@@ -1,39 +1,39 @@
-"""Score a model's files on the chosen photos. The `evaluate` command is this stage alone."""
+"""Scores the files of the release on the chosen photos."""
 
-import json
 from pathlib import Path
 
 from pipeline.core.cache import Cache
-from pipeline.core.filenames import CONFIG, PREDICTIONS, PROCESSOR
-from pipeline.core.files import File
-from pipeline.evaluation import contents
-from pipeline.evaluation.photos import selection
-from pipeline.evaluation.pixels.feed import Feed
-from pipeline.evaluation.records import Evaluated, Sample
-from pipeline.models import steps
+from pipeline.evaluation import statistics
+from pipeline.evaluation.records import Evaluated, Gate, Sample
 from pipeline.models.records import ModelFiles
+from pipeline.recipe import Recipe
+from pipeline.stages.state import State, cached
 
 
-def run(work: Path, cache: Cache, convert: ModelFiles, sample: Sample, device: str, precision: str) -> Evaluated:
-    photos = selection.photos_of(sample)
-    guessed = _guess(convert)
-    with Feed(sample.dataset, photos, guessed if guessed and len(guessed.mean) == 3 else None, cache) as feed:
-        # Imported only now, which takes seconds in which the feed is already decoding.
-        from pipeline.evaluation import report, scoring
-
-        scored = scoring.run(convert, sample, feed, device, precision)
-    contents.require_same(sample, scored.hashes)
-    report.write_predictions(work / PREDICTIONS, photos, scored)
-    return Evaluated(score=report.score(work, sample, photos, scored), predictions=File.at(work / PREDICTIONS))
+def run(state: State) -> Evaluated:
+    """Return the score and the predictions of the release."""
+    assert state.plan.sample
+    return score(state.released_model, state.plan.sample, state.plan.recipe, state.cache)
 
 
-def _guess(model: ModelFiles) -> steps.Steps | None:
-    if model.timm_name or model.resolution == "test":
-        from pipeline.models import loading
+def score(model: ModelFiles, sample: Sample, recipe: Recipe, cache: Cache) -> Evaluated:
+    """Score any model. The `evaluate` and `verify` commands call this, and so share the stage's cache."""
+    inputs = cache, model, sample, recipe.device, recipe.evaluate.precision
+    return cached(cache, "evaluate", Evaluated, _score, *inputs)
 
-        return steps.read(loading.preprocessing_settings(model))
-    try:
-        in_timm = json.loads((model.folder / CONFIG).read_bytes()).get("pretrained_cfg")
-        return steps.read(in_timm or json.loads((model.folder / PROCESSOR).read_bytes()))
-    except OSError, ValueError, AttributeError:
-        return None  # the library says what is wrong
+
+def verdict(state: State) -> Gate | None:
+    """Return how the score compares with the expected one, if there are both."""
+    evaluated = state.get(Evaluated)
+    return statistics.gate(evaluated.score, state.plan.recipe.evaluate.expect_top1) if evaluated else None
+
+
+def require_accuracy(state: State) -> None:
+    """Stop the release if its score is significantly below the expected one."""
+    statistics.enforce(verdict(state))
+
+
+def _score(work: Path, cache: Cache, model: ModelFiles, sample: Sample, device: str, precision: str) -> Evaluated:
+    from pipeline.evaluation import evaluator
+
+    return evaluator.score(work, cache, model, sample, device, precision)

@@ -1,13 +1,33 @@
-"""Download the source's weights and read its licence and terms, all at the pinned commit."""
+"""Downloads the source's weights and reads its licence and terms, all at the pinned commit."""
 
 from pathlib import Path
 
-from pipeline.sources import licence, origin
-from pipeline.sources.records import Fetched, ModelSource, NcnnSource
+from huggingface_hub import constants
+
+from pipeline.hub.records import License
+from pipeline.release.publishing import rules
+from pipeline.sources import fetching, licence
+from pipeline.sources.records import Fetched
+from pipeline.sources.source import Source
+from pipeline.stages.state import State, cached
 
 
-def run(work: Path, source: ModelSource | NcnnSource, offline: bool) -> Fetched:
-    license, model = licence.of(source, offline=offline), origin.files(source, work)
-    if isinstance(source, ModelSource):
-        model = model.model_copy(update={"resolution": source.resolution})
-    return Fetched(model=model, license=license)
+def run(state: State) -> Fetched:
+    """Return the source's files, and the licence that it states."""
+    source, resolution = state.plan.source, state.plan.recipe.configure.resolution
+    return cached(state.cache, "fetch", Fetched, _fetch, source, resolution, constants.is_offline_mode())
+
+
+def release_licence(state: State) -> License:
+    """Return the licence that the recipe gives the release, or else the source's."""
+    return rules.licence(state[Fetched].license, state.plan.recipe.card)
+
+
+def require_licence(state: State) -> None:
+    """Stop the release if its licence does not allow its audience to see it."""
+    rules.require_licence(release_licence(state), state.plan.audience)
+
+
+def _fetch(work: Path, source: Source, resolution: str, offline: bool) -> Fetched:
+    stated = licence.of(source, offline=offline)
+    return Fetched(model=fetching.files(source, work).model_copy(update={"resolution": resolution}), license=stated)

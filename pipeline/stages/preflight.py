@@ -1,127 +1,128 @@
-"""Everything that can fail before the long work, the quickest first."""
+"""Plans a release. It checks whatever can fail before the long work, the quickest first."""
 
-from dataclasses import dataclass
 from pathlib import Path
 
+from pipeline import targets
 from pipeline.core import extras
 from pipeline.core.cache import Cache
 from pipeline.core.errors import InputError, ServiceError
-from pipeline.core.filenames import (
-    CARD,
-    CONFIG,
-    CURVES,
-    LABELS,
-    MANIFEST,
-    NCNN_BIN,
-    NCNN_PARAM,
-    PLOT,
-    PREDICTIONS,
-    PROCESSOR,
-    WEIGHTS,
-)
+from pipeline.core.filenames import CARD, MANIFEST, PLOT, PREDICTIONS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
-from pipeline.evaluation.photos import catalog, selection
-from pipeline.evaluation.records import Dataset, Sample
+from pipeline.evaluation import sampling
+from pipeline.evaluation.records import Dataset
 from pipeline.hub import client, destination, download, licences
 from pipeline.hub.records import Audience, License
 from pipeline.models.records import FormatChoice
 from pipeline.recipe import Recipe
-from pipeline.recipe.values import ExportFormat
 from pipeline.release import folder
 from pipeline.release.identity import Identity
 from pipeline.release.publishing import access, publisher, rules
-from pipeline.release.records import Destination, Output
-from pipeline.sources import origin, own
-from pipeline.sources.records import ModelSource, NcnnSource, Origin
-from pipeline.tasks.base import Labels
-
-_EXPORTING = {"onnx": ("onnx", "onnxscript", "onnxruntime"), "ncnn": ("ncnn", "pnnx", "onnx", "onnxscript")}
-_EXPORTED = {"onnx": ("onnx/model.onnx",), "ncnn": (f"ncnn/{NCNN_PARAM}", f"ncnn/{NCNN_BIN}")}
-
-
-@dataclass(frozen=True)
-class Plan:
-    source: ModelSource | NcnnSource
-    sample: Sample | None
-    output: Output
-    destination: Destination | None
-    audience: Audience  # who will see the release
-    skipped: dict[str, str]  # stage to reason
-    replaced: str | None  # a note, where the folder holds the release of another source
+from pipeline.release.records import Destination
+from pipeline.sources import kinds, resolving
+from pipeline.sources.records import Origin
+from pipeline.sources.source import ModelSource, Source
+from pipeline.stages.state import Plan
+from pipeline.stages.table import STAGES
 
 
-def plan(
-    name: str, recipe: Recipe, cache: Cache, skipped: dict[str, str], account: access.Account, device: str
-) -> Plan:
-    """`skipped` holds the stages that the caller has already ruled out. `device` is what this machine must have."""
-    skipped = _skipped_by(recipe) | skipped
-    exports = recipe.export.formats if "export" not in skipped else []
-    if not recipe.export.formats:  # what nobody asked for is not skipped
-        skipped.pop("export", None)
-    for format in exports:
-        extras.require(f"--export {format}", *_EXPORTING[format], extra=format)
+def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, until: str | None, device: str) -> Plan:
+    """Return the plan for the source that the user calls `name`. `device` is what this machine must have."""
+    skipped, pushing = skipped_by_options(recipe, until), pushes(recipe, until)
+    exports = [] if "export" in skipped else list(map(targets.named, recipe.export.formats))
+    for target in exports:
+        extras.require(f"--export {target.name}", *target.libraries, extra=target.extra)
     with recipe.blaming("card.license"):
         licences.require_valid(rules.licence(License(id=None), recipe.card))
-    pushing = "publish" not in skipped and not recipe.publish.dry_run
     if pushing:
         access.require_token(recipe.publish)
+    has_dataset = recipe.evaluate.dataset != "auto"
+    dataset = _enough_photos(recipe, cache, pushing) if has_dataset and "evaluate" not in skipped else None
 
-    named = recipe.evaluate.dataset != "auto"
-    dataset = _enough_photos(recipe, cache, pushing) if named and "evaluate" not in skipped else None
-
-    with recipe.blaming("source" if name == recipe.source else ""):
-        found = own.identify(name, recipe, cache)
-        if (
-            found.is_tag and recipe.configure.format == "transformers" and not recipe.configure.labels
-        ):  # refused without asking the Hub
-            cache.step("format", [found, recipe.configure], FormatChoice, lambda work: _format(found, recipe))
-    with recipe.blaming("configure.labels"):
-        given = own.given_labels(found, recipe)
-    if device.startswith("cuda"):
-        cache.step("device", device, Record, lambda work: _require_device(device))
-    path = Path(recipe.out).expanduser().absolute() / found.name
-    if "card" not in skipped:
-        own_files = found.local.folder if found.local else Path(found.checkpoint or "/").parent
-        if (found.local or found.kind == "ncnn") and own_files.resolve() == path.resolve():
-            raise InputError(f"The release would replace its own source in {path}.", "Choose another --out.")
-        folder.require_writable(path)
-    ready = own.prepare(origin.pin(found, recipe.fetch.revision), recipe, cache)
-    source = _described(ready, recipe, given, cache)
+    source, path = _read_source(name, recipe, cache, device, writes_folder="card" not in skipped)
     if pushing:
         rules.require_labels(source.notes)
-    log.info(
-        "source: %s is %s%s",
-        download.shown(name),
-        source.id,
-        f" at commit {source.revision}" if source.revision else "",
-    )
-    log.info("format: %s, since %s", source.format, source.reason)
+    skipped = source.skipped_stages(has_dataset=has_dataset) | skipped
+    if "evaluate" not in skipped:
+        dataset = dataset or _enough_photos(recipe, cache, pushing)
+    else:  # An export is compared on photos even if they are not scored.
+        dataset = sampling.locate_dataset(recipe, cache) if exports and has_dataset else None
 
-    if why := _no_accuracy(source, named):
-        skipped, dataset = {"evaluate": f"no accuracy is claimed, since {why}"} | skipped, None
-    elif not (dataset or "evaluate" in skipped):
-        dataset = _enough_photos(recipe, cache, pushing)
-    if exports and named and not dataset:  # an export is compared on photos that need not be scored
-        dataset = locate_dataset(recipe, cache)
-
-    target = access.locate(recipe.publish, source.name, account) if pushing or recipe.publish.repo else None
-    output = Output(folder=path, repo=target.repo if target else None)
-    if not target and "publish" not in skipped and not (target := _default_destination(recipe, source.name, account)):
+    target_repo = access.locate(recipe.publish, source.name, account) if pushing or recipe.publish.repo else None
+    snippets_load = target_repo.repo if target_repo else None
+    if not (target_repo or "publish" in skipped or (target_repo := _default_destination(recipe, source.name, account))):
         skipped["publish"] = publisher.DRY_RUN
-    ours, files = Identity.of_source(source), _expected_files(source, exports, scored="evaluate" not in skipped)
-    audience = _require_welcome(target, account, ours, files) if target and pushing else "private"
-    replaced = None
+    ours = Identity.of_source(source)
+    audience: Audience = "private"
+    if target_repo and pushing:
+        files = [CARD, MANIFEST, *source.model_file_names(), *source.further_files()]
+        files += [file for target in exports for file in target.files]
+        files += [] if "evaluate" in skipped else [PREDICTIONS, PLOT]
+        audience = _require_pushable(target_repo, account, ours, files)
+    notes = []
     if "card" not in skipped and (other := folder.other_release_in(path, ours)):
-        replaced = f"This replaces the local release of another source, {other}."
-        log.warning("%s To keep that one, stop now and give another --out.", replaced)
+        notes.append(f"This replaces the local release of another source, {other}.")
+        log.warning("%s To keep that one, stop now and give another --out.", notes[0])
 
-    sample = choose_photos(dataset, recipe, cache) if dataset else None  # last, since it may download shards
+    sample = sampling.choose_photos(dataset, recipe, cache) if dataset else None  # This is last, as it may download.
     if sample and "evaluate" not in skipped and isinstance(source, ModelSource):
         if pushing:
             recipe.evaluate.require_claim(sample.size, sample.dataset.name)
-        cache.step("screen", [sample, source.labels], Record, lambda work: _screen(sample, source.labels))
-    return Plan(source, sample, output, target, audience, skipped, replaced)
+        sampling.screen(sample, source.labels, cache)
+    return Plan(recipe, source, sample, path, snippets_load, target_repo, audience, skipped, tuple(notes))
+
+
+def skipped_by_options(recipe: Recipe, until: str | None) -> dict[str, str]:
+    """Return the stages that the options rule out, with the reasons."""
+    names = [stage.name for stage in STAGES]
+    if until is not None and until not in names:
+        raise InputError(f"There is no stage named {until}.", f"Give --until one of: {', '.join(names)}.")
+    skipped = {"evaluate": "no accuracy is claimed"} if recipe.evaluate.skip else {}
+    if not (recipe.publish.dry_run or recipe.publish.repo or client.may_write()):
+        skipped["publish"] = "there is no token and no --repo"
+    later = names[names.index(until) + 1 :] if until else []
+    # An export that nobody asked for is not reported as skipped.
+    return skipped | {
+        name: f"the run stops after {until}" for name in later if name != "export" or recipe.export.formats
+    }
+
+
+def pushes(recipe: Recipe, until: str | None) -> bool:
+    """Return whether a release with these options writes to the Hub."""
+    return not recipe.publish.dry_run and "publish" not in skipped_by_options(recipe, until)
+
+
+def _read_source(name: str, recipe: Recipe, cache: Cache, device: str, *, writes_folder: bool) -> tuple[Source, Path]:
+    """Return the source and the folder of its release. Whatever needs no request is checked before any is made."""
+    settings = recipe.configure
+    with recipe.blaming("source" if name == recipe.source else ""):
+        found = resolving.identify(name, recipe, cache)
+        if found.is_tag and settings.format == "transformers" and not settings.labels:
+            cache.step("format", [found, settings], FormatChoice, lambda work: _format_of(found, recipe))
+    with recipe.blaming("configure.labels"):
+        labels = resolving.given_labels(found, recipe)
+    if device.startswith("cuda"):
+        cache.step("device", device, Record, lambda work: _require_device(device))
+    path = Path(recipe.out).expanduser().absolute() / found.name
+    if writes_folder:
+        holder = found.local.folder if found.local else Path(found.address or "/").parent
+        if (found.local or not kinds.known()[found.kind].is_converted) and holder.resolve() == path.resolve():
+            raise InputError(f"The release would replace its own source in {path}.", "Choose another --out.")
+        folder.require_writable(path)
+
+    source = resolving.describe(resolving.prepare(found, recipe.fetch.revision, recipe, cache), recipe, labels, cache)
+    commit = f" at commit {source.revision}" if source.revision else ""
+    log.info("source: %s is %s%s", download.shown(name), source.id, commit)
+    log.info("format: %s, since %s", source.format, source.reason)
+    return source, path
+
+
+def _enough_photos(recipe: Recipe, cache: Cache, pushing: bool) -> Dataset:
+    """Return the dataset, unless it is already known to be too small for the accuracy that a push would claim."""
+    dataset = sampling.locate_dataset(recipe, cache)
+    if pushing and (sizes := [size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)]):
+        recipe.evaluate.require_claim(min(sizes), dataset.name)
+    return dataset
 
 
 def _default_destination(recipe: Recipe, name: str, account: access.Account) -> Destination | None:
@@ -133,7 +134,8 @@ def _default_destination(recipe: Recipe, name: str, account: access.Account) -> 
         return None
 
 
-def _require_welcome(target: Destination, account: access.Account, ours: Identity, files: list[str]) -> Audience:
+def _require_pushable(target: Destination, account: access.Account, ours: Identity, files: list[str]) -> Audience:
+    """Raise if the push of these files would be refused, and return who will see them."""
     head = destination.head(target.repo)
     rules.require_fitting(target, head, ours, files)
     access.require_write(target, head, account)
@@ -148,106 +150,14 @@ def _require_welcome(target: Destination, account: access.Account, ours: Identit
     return rules.audience(target, head)
 
 
-def _expected_files(source: ModelSource | NcnnSource, exports: list[ExportFormat], *, scored: bool) -> list[str]:
-    """Return the names of the files that the release is sure to have."""
-    files = [CARD, MANIFEST, *(file for format in exports for file in _EXPORTED[format])]
-    if isinstance(source, NcnnSource):
-        return [*files, NCNN_PARAM, NCNN_BIN, *([LABELS] if source.names else [])]
-    files += [CURVES] if source.curves else []
-    return [*files, CONFIG, PROCESSOR, WEIGHTS, *([PREDICTIONS, PLOT] if scored else [])]
-
-
-def _skipped_by(recipe: Recipe) -> dict[str, str]:
-    skipped = {"evaluate": "no accuracy is claimed"} if recipe.evaluate.skip else {}
-    if not (recipe.publish.dry_run or recipe.publish.repo or client.may_write()):
-        skipped["publish"] = "there is no token and no --repo"
-    return skipped
-
-
-def _no_accuracy(source: ModelSource | NcnnSource, named: bool) -> str | None:
-    """Why none can be measured. `named` says whether the user chose a dataset."""
-    if isinstance(source, NcnnSource):
-        return "ncnn's files do not record the preprocessing"
-    head = source.labels
-    if not head.are_known:
-        return f"its {head.outputs:,} outputs are no known classes" if head.outputs else "it has no head"
-    if source.untrained:
-        return "its head is untrained"
-    if (channels := source.blueprint.pretrained_cfg["input_size"][0]) not in (1, 3):
-        return f"no photo has {channels} channels"
-    return None if named or head.label_set else "its classes are no ImageNet's, and no --dataset was given"
-
-
-def _enough_photos(recipe: Recipe, cache: Cache, pushing: bool) -> Dataset:
-    dataset = locate_dataset(recipe, cache)
-    if pushing and (sizes := [size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)]):
-        recipe.evaluate.require_claim(min(sizes), dataset.name)
-    return dataset
-
-
-def locate_dataset(recipe: Recipe, cache: Cache) -> Dataset:
-    with recipe.blaming("evaluate.dataset"):
-        return catalog.locate(recipe.evaluate, cache)
-
-
-def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache) -> Sample:
-    limit, seed = recipe.evaluate.limit, recipe.evaluate.seed
-
-    def choose(work: Path) -> Sample:
-        from pipeline.evaluation import contents
-
-        return contents.hashed(selection.select(work, dataset, limit, seed))
-
-    sample = cache.step("photos", [dataset, limit, seed], Sample, choose)
-    log.info("dataset: %d photos of %s", sample.size, dataset.name)
-    return sample
-
-
-# These need torch, so they are cached like a stage, and import it only when they run.
-
-
-def _format(tag: Origin, recipe: Recipe) -> FormatChoice:
+def _format_of(tag: Origin, recipe: Recipe) -> FormatChoice:
     from pipeline.models import description
 
-    return description.of_tag(tag.id, recipe.configure)
-
-
-def _described(
-    pinned: Origin, recipe: Recipe, labels: str | list[str] | None, cache: Cache
-) -> ModelSource | NcnnSource:
-    def as_ncnn(work: Path) -> NcnnSource:
-        log.info("reading the source ...")
-        from pipeline.sources import ncnn_model
-
-        return ncnn_model.describe(pinned, origin.settings(pinned), recipe.configure, labels)
-
-    def as_pytorch(work: Path) -> ModelSource:
-        log.info("reading the source ...")
-        from pipeline.models import description
-
-        return description.describe(pinned, origin.settings(pinned), recipe.configure, labels)
-
-    key = [pinned, recipe.configure, labels]
-    if pinned.kind == "ncnn":
-        return cache.step("describe", key, NcnnSource, as_ncnn)
-    return cache.step("describe", key, ModelSource, as_pytorch)
+    return description.format_of_tag(tag.id, recipe.configure)
 
 
 def _require_device(device: str) -> Record:
     from pipeline.models import devices
 
     devices.choose(device)
-    return Record()
-
-
-def _screen(sample: Sample, head: Labels) -> Record:
-    """What can be known of the photos without decoding them."""
-    from pipeline.evaluation import classes
-    from pipeline.evaluation.pixels import decoding
-    from pipeline.models import labels
-
-    classes.match(sample, labels.names_of(head), head.label_set)
-    if sample.dataset.kind == "folder" and sample.dataset.path:
-        for photo in selection.photos_of(sample):
-            decoding.check_header(photo.id, sample.dataset.path / photo.file)
     return Record()

@@ -15,7 +15,7 @@ from pipeline.training.records import Training
 
 
 class Result(Record):
-    """What a run did. A field is None where its stage did not run."""
+    """What a release did. A field is None where its stage did not run."""
 
     ok: bool
     source: str

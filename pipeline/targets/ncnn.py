@@ -1,96 +1,62 @@
-"""ncnn, through pnnx."""
+"""ncnn, the runtime for phones."""
 
-import os
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
-import torch
+from pipeline.recipe import Export
+from pipeline.targets.base import ExportError, Forward, Target
 
-from pipeline.core import machine_failures
-from pipeline.core.errors import InputError
-from pipeline.core.filenames import NCNN_PARAM
-from pipeline.formats import suffixes
-from pipeline.formats.ncnn import model as ncnn
-from pipeline.formats.ncnn import runtime
-from pipeline.formats.ncnn.layer import Layer
-from pipeline.targets.base import Exporter, ExportError, Forward, Plain
-from pipeline.targets.shared import capture
-
-INPUT, OUTPUT = "in0", "out0"  # as pnnx names them
+PARAM, BIN = "ncnn/model.param", "ncnn/model.bin"
+INPUT, OUTPUT = "in0", "out0"  # pnnx chooses these names.
 
 
-def write(model: Plain, pixels: torch.Tensor, output: str, folder: Path) -> None:
-    import pnnx
+class Ncnn(Target):
+    """A `.param` and a `.bin` that take one image at a time."""
 
-    # Not `pnnx.convert`, which ignores failures, runs the Python that it generates, and leaves its files about.
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        _save_for_pnnx(model, pixels[:1], Path(scratch, "model.onnx"))
-        shape = ",".join(map(str, pixels[:1].shape))
-        unwanted = [f"{name}={os.devnull}" for name in ("pnnxparam", "pnnxbin", "pnnxpy", "pnnxonnx", "ncnnpy")]
-        command = [pnnx.EXEC_PATH, "model.onnx", f"inputshape=[{shape}]", "fp16=0", *unwanted]
-        if status := subprocess.run(command, cwd=scratch, capture_output=True).returncode:
-            machine_failures.raise_if_killed("pnnx", status)
-            raise ExportError(f"pnnx ended with status {status}")
+    name = title = runtime = extra = "ncnn"
+    files = (PARAM, BIN)
+    libraries = ("ncnn", "pnnx", "onnx", "onnxscript")
+    # Transformers' Swins have too many axes for ncnn, and its EfficientNet has a huge pooling window.
+    needs_timm_code = ("efficientnet", "swin", "swinv2")
+
+    def adapted(self, module: Any) -> Any:
+        from pipeline.targets.shared import four_axes
+
+        four_axes.rewrite(module)
+        return module
+
+    def write(self, model: Any, pixels: Any, output_name: str, folder: Path) -> None:
+        from pipeline.targets.shared import via_pnnx
+
+        via_pnnx.convert(model, pixels, folder / PARAM)
+
+    def storage(self, settings: Export) -> str:
+        return settings.ncnn_storage
+
+    def shrink(self, folder: Path, storage: str) -> None:
+        from pipeline.formats.ncnn import model
+
+        written = model.read(folder / PARAM)
+        written.store_as("fp16")
+        written.write(folder / PARAM)
+
+    @contextmanager
+    def opened(self, folder: Path) -> Iterator[Forward]:
+        import numpy as np
+
+        from pipeline.formats.ncnn import runtime
+
+        def run(image: np.ndarray) -> np.ndarray:
+            loaded.feed({INPUT: image})
+            return loaded.values([OUTPUT])[OUTPUT]
+
         try:
-            written = ncnn.read(Path(scratch, "model.ncnn.param"))
-            _fix_shapes(written, pixels[0])
-        except (InputError, runtime.RefusedError) as error:
-            machine_failures.raise_if_one(error)
-            reason = str(error).partition("\n")[0].rpartition(": ")[2].rstrip(".")
-            raise ExportError(f"pnnx wrote what ncnn cannot run ({reason})") from error
-    entry = written[INPUT]
-    entry["c"], entry["h"], entry["w"] = pixels.shape[1:]
-    written.write(folder / NCNN_PARAM)
+            with runtime.started((folder / PARAM).read_text(encoding="utf-8"), folder / BIN) as loaded:
+                yield lambda pixels: np.stack(list(map(run, pixels)))
+        except runtime.RefusedError as error:
+            raise ExportError(f"ncnn cannot run it: {error}") from error
 
 
-def _save_for_pnnx(model: Plain, image: torch.Tensor, path: Path) -> None:
-    """Write the model as ONNX, since pnnx reads no other format that PyTorch still writes."""
-    from pipeline.targets.shared import for_pnnx
-
-    program = capture.program(model, image)
-    for_pnnx.rewrite(program.model)
-    program.save(path, external_data=True)  # or pnnx would copy the weights with each pass over the graph
-
-
-def _fix_shapes(written: ncnn.Model, image: torch.Tensor) -> None:
-    """A reshape that looks its sides up in a second input takes a hundred times as long, and ours never change."""
-    dynamic = [n for n, layer in enumerate(written.layers) if layer.type == "Reshape" and len(layer.inputs) > 1]
-    if not dynamic:
-        return
-    with written.loaded() as loaded:
-        loaded.feed({INPUT: image.numpy()})
-        for place in dynamic:
-            old = written.layers[place]
-            written.layers[place] = new = Layer(old.type, old.name, old.inputs[:1], old.outputs)
-            shape = loaded.shape(old.outputs[0])
-            for axis, side in zip("whdc" if len(shape) == 4 else "whc", reversed(shape), strict=False):
-                new[axis] = side
-    used = {OUTPUT, *(name for layer in written.layers for name in layer.inputs)}
-    for layer in (layer for layer in written.layers if layer.type == "Split"):
-        layer.outputs = [name for name in layer.outputs if name in used] or layer.outputs[:1]
-
-
-def halve(folder: Path) -> None:
-    written = ncnn.read(folder / NCNN_PARAM)
-    written.store_as("fp16")
-    written.write(folder / NCNN_PARAM)
-
-
-@contextmanager
-def opened(folder: Path) -> Iterator[Forward]:
-    def one(image: torch.Tensor) -> torch.Tensor:
-        loaded.feed({INPUT: image.numpy()})
-        return torch.from_numpy(loaded.values([OUTPUT])[OUTPUT])
-
-    param = folder / NCNN_PARAM
-    try:
-        with runtime.started(param.read_text(encoding="utf-8"), suffixes.bin_of(param)) as loaded:
-            yield lambda pixels: torch.stack(list(map(one, pixels)))
-    except runtime.RefusedError as error:
-        raise ExportError(f"ncnn cannot run it: {error}") from error
-
-
-EXPORTER = Exporter("ncnn", write, opened)
+TARGET = Ncnn()

@@ -2,13 +2,12 @@
 
 from pipeline.core.files import File
 from pipeline.core.records import Record
-from pipeline.recipe.values import ExportFormat
 
 
 class ExportCheck(Record):
     """An export in its own runtime, against the verified model."""
 
-    format: ExportFormat
+    format: str  # the target's name
     ok: bool
     runtime: str
     storage: str
@@ -27,5 +26,23 @@ class ExportCheck(Record):
 
 
 class Exported(Record):
-    checks: tuple[ExportCheck, ...]
-    files: dict[str, File]  # by their place in the release
+    """One export."""
+
+    check: ExportCheck
+    files: dict[str, File]  # by their paths in the release
+
+
+class Exports(Record):
+    """Every export that was asked for, which may be none."""
+
+    each: tuple[Exported, ...] = ()
+
+    @property
+    def checks(self) -> tuple[ExportCheck, ...]:
+        """The result of each one's check."""
+        return tuple(one.check for one in self.each)
+
+    @property
+    def files(self) -> dict[str, File]:
+        """The files of them all, by their paths in the release."""
+        return {name: file for one in self.each for name, file in one.files.items()}

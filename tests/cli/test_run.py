@@ -95,9 +95,11 @@ def test_bad_input_is_status_2_before_any_download(args, cause, cli, hub):
 
 
 def test_the_api_offers_every_option_and_the_same_result(cli, photo_folder):
-    from pipeline.api import Options
+    from pipeline.recipe import options
 
-    assert {option.name for option in main.commands["run"].params} - {"sources", "as_json"} == Options.__optional_keys__
+    assert {option.name for option in main.commands["run"].params} - {"sources", "as_json"} == {
+        option.keyword for option in options.of("run")
+    }
     result = pipeline.run(micro.BARE, dataset=photo_folder, limit="all", out=Path("releases"))
     assert result.model_dump(mode="json") == cli(micro.BARE, "--dataset", photo_folder, "--limit", "all").json
     with pytest.raises(pipeline.InputError, match="no pretrained model"):

@@ -83,11 +83,11 @@ def test_a_task_takes_a_gpu_where_there_are_any():
 
 def test_photos_travel_in_bounded_parcels(photo_folder, tmp_path, monkeypatch):
     from pipeline import recipe
-    from pipeline.core import cache as workdir
-    from pipeline.stages import preflight
+    from pipeline.core.cache import Cache
+    from pipeline.evaluation import sampling
 
-    settings, cache = recipe.load([], {"evaluate.dataset": str(photo_folder)}), workdir.Cache()
-    sample = preflight.choose_photos(preflight.locate_dataset(settings, cache), settings, cache)
+    settings, cache = recipe.load([], {"evaluate.dataset": str(photo_folder)}), Cache()
+    sample = sampling.choose_photos(sampling.locate_dataset(settings, cache), settings, cache)
     monkeypatch.setattr(shipping, "PARCEL_BYTES", 500)
     parcels = list(shipping.pack_photos(sample))
     assert max(sum(len(piece) for _, piece in parcel) for parcel in parcels) < 1000

@@ -14,8 +14,8 @@ from timm.data import create_transform, resolve_model_data_config
 from timm.models._hub import save_for_hf
 
 import pipeline
-from pipeline.api import EvaluateOptions
 from pipeline.cli import main
+from pipeline.recipe.options import of as options_of
 from tests.support import micro, photos
 
 
@@ -138,7 +138,7 @@ def test_the_summary_says_how_a_22k_head_was_scored(hub, photo_folder):
 
 def test_the_api_offers_every_option_and_the_same_result(evaluate, micro_release, photo_folder):
     options = {option.name for option in main.commands["evaluate"].params}
-    assert options - {"model", "as_json"} == EvaluateOptions.__optional_keys__
+    assert options - {"model", "as_json"} == {option.keyword for option in options_of("evaluate")}
     before = (torch.get_num_threads(), torch.random.get_rng_state().tolist())
     result = pipeline.evaluate(micro_release, dataset=photo_folder, refresh=True)
     assert (torch.get_num_threads(), torch.random.get_rng_state().tolist()) == before

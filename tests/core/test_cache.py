@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.core import cache as workdir
+from pipeline.core import cache
 from pipeline.core.files import File
 
 
@@ -17,7 +17,7 @@ def step(empty_cache):
             (work / "out").write_text("made")
             return File.at(work / "out")
 
-        return workdir.Cache(refresh=refresh).step("step", inputs, File, build)
+        return cache.Cache(refresh=refresh).step("step", inputs, File, build)
 
     run.builds = 0
     return run
@@ -28,7 +28,7 @@ def test_only_new_inputs_new_versions_or_refresh_build_again(step, monkeypatch):
     assert step.builds == 1
     step(2)
     step(1, refresh=True)
-    monkeypatch.setattr(workdir, "versions", lambda: {"torch": "99"})
+    monkeypatch.setattr(cache, "versions", lambda: {"torch": "99"})
     step(1)
     assert step.builds == 4
 

@@ -12,8 +12,7 @@ from pathlib import Path
 import pytest
 from safetensors.torch import save_file
 
-from pipeline.core import cache as workdir
-from pipeline.core import resources
+from pipeline.core import cache, resources
 from pipeline.core.files import File
 from tests.support import micro, photos
 from tests.support.ncnn_files import classifier
@@ -123,4 +122,4 @@ def test_every_library_that_shapes_a_result_is_in_the_key():
     installed = packages_distributions()
     libraries = {installed[module][0].lower() for module in imported & installed.keys()}
     assert len(libraries) > 15
-    assert libraries - workdir.versions().keys() == set()
+    assert libraries - cache.versions().keys() == set()

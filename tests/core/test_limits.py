@@ -25,8 +25,8 @@ from pathlib import Path
 from types import SimpleNamespace
 import pipeline
 from pipeline import recipe
-from pipeline.evaluation import decoding
-from pipeline.photos import webdataset
+from pipeline.evaluation.pixels import decoding
+from pipeline.evaluation.photos import webdataset
 from pipeline.sources import label_file
 
 resource.setrlimit(resource.RLIMIT_DATA, (1_000_000_000,) * 2)

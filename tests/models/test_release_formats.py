@@ -14,9 +14,8 @@ from huggingface_hub import ModelCard
 from PIL import Image
 
 import pipeline
-from pipeline.models import probes
+from pipeline.models import conversion, probes
 from pipeline.sources.records import PLACEHOLDERS
-from pipeline.stages import configure
 from tests.support import faults, micro, variants
 from tests.support.cards import run_snippets
 from tests.support.loopback import USER
@@ -120,7 +119,7 @@ def test_placeholders_do_not_become_imagenets_names(cli, micro_release):
 )
 def test_each_imagenet_gets_complete_label_maps(tag, label_set, count, tmp_path):
     source = variants.described(tag)
-    configure.run(tmp_path, source)
+    conversion.configure(tmp_path, source)
     config = transformers.AutoConfig.from_pretrained(tmp_path)
     assert (source.labels.label_set, len(config.label2id)) == (label_set, count)
     assert config.id2label[count - 1].startswith(timm.data.ImageNetInfo(label_set).index_to_description(count - 1))
@@ -136,7 +135,7 @@ def test_each_imagenet_gets_complete_label_maps(tag, label_set, count, tmp_path)
     ],
 )
 def test_the_processor_follows_the_tag(tag, resolution, size, crop, tmp_path):
-    configure.run(tmp_path, variants.described(tag, resolution=resolution))
+    conversion.configure(tmp_path, variants.described(tag, resolution=resolution))
     written = json.loads((tmp_path / "preprocessor_config.json").read_text())
     assert (written["size"], written["crop_size"]) == (size, {"height": crop, "width": crop})
 
@@ -236,7 +235,7 @@ def test_a_tag_whose_weights_are_no_safetensors(place, zipped, cli, hub, token, 
     "tag", ["qwen3_vit_416m_enc.qwen3_5_9b", "vit_base_patch16_siglip_224.webli", "resnet50d.ra2_in1k"]
 )
 def test_transformers_builds_the_same_network_as_timm_from_the_config(tag, tmp_path):
-    configure.run(tmp_path, variants.described(tag))
+    conversion.configure(tmp_path, variants.described(tag))
     with torch.device("meta"):
         wrapped = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(tmp_path)).timm_model
         wanted, again = (timm.create_model(name, num_classes=0) for name in (tag, f"local-dir:{tmp_path}"))

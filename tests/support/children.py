@@ -10,7 +10,7 @@ from huggingface_hub import constants
 import pipeline
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_STAGES = [f"pipeline.stages.{name}" for name in ("configure", "convert", "verify", "card", "publish")]
+_STAGES = ["pipeline.stages.runner", "pipeline.models.conversion", "pipeline.checks.suite"]
 _HEAVY = ["pipeline.evaluation.report", "pipeline.release.plot", "transformers.models.swin.modeling_swin"]
 _CONTEXT.set_forkserver_preload(["tests.support.micro", "tests.support.children", *_STAGES, *_HEAVY])
 

@@ -10,7 +10,7 @@ from pipeline.checks.subject import Subject
 from pipeline.core.files import File
 from pipeline.models import devices
 from pipeline.models.records import ModelFiles
-from pipeline.sources import origin
+from pipeline.sources import addresses
 from pipeline.tasks.base import Labels
 
 BLOCK = "swin.encoder.layers.1.blocks.0."
@@ -20,7 +20,7 @@ def subject(name, weights, folder):
     """A release folder against the ImageNet-1k tag that it was made from."""
     source = ModelFiles(folder=weights.parent, files={weights.name: File.at(weights)}, timm_name=name)
     labels = Labels(outputs=1000, label_set="imagenet-1k")
-    return Subject.of(source, labels, origin.identify(str(folder), None).local, devices.choose("auto"))
+    return Subject.of(source, labels, addresses.origin_of_model(str(folder), None).local, devices.choose("auto"))
 
 
 def edit_json(name, change):

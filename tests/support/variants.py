@@ -51,4 +51,4 @@ def described(tag, format="auto", resolution="train"):
     origin = timm_registry.lookup(tag)
     model = ModelFiles.of_tag(origin.id)
     settings = recipe.load([], {"configure.format": format, "configure.resolution": resolution})
-    return description.describe(origin, model, settings.configure, None)
+    return description.describe(origin.id, model, settings.configure)

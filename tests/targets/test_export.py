@@ -12,7 +12,6 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification, BitImageProcessorPil, MobileViTV2Config
 
 import pipeline
-from pipeline.stages import export
 from pipeline.targets import ncnn, onnx
 from pipeline.targets.shared import capture, four_axes
 from tests.support import cards, micro, outside, variants
@@ -101,7 +100,7 @@ def test_a_fixed_batch_size_and_a_file_that_does_not_load_fail_it_too(cli, monke
         real(model)
         model.head.register_forward_hook(lambda head, inputs, logits: logits.nan_to_num())
 
-    monkeypatch.setitem(export.EXPORTERS, "onnx", onnx.EXPORTER._replace(write=fixed))
+    monkeypatch.setattr(onnx.TARGET, "write", fixed)
     monkeypatch.setattr(four_axes, "rewrite", with_a_layer_that_ncnn_lacks)
     for format, message in (("onnx", "invalid dimensions"), ("ncnn", "not exists")):
         run = cli(micro.NAME, "--export", format, "--skip", "evaluate")

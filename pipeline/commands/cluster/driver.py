@@ -11,20 +11,22 @@ from unittest import mock
 from urllib.parse import urlsplit
 
 from pipeline.commands.cluster import shipping, worker
-from pipeline.commands.cluster.shipping import Proven
-from pipeline.core import cache as workdir
+from pipeline.commands.cluster.shipping import Received
 from pipeline.core import extras, housekeeping
+from pipeline.core.cache import code_hash
 from pipeline.core.errors import HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.core.progress import log
 from pipeline.hub import credentials
+from pipeline.sources.source import ModelSource
 from pipeline.stages import runner
 from pipeline.stages.records import Result
-from pipeline.stages.runner import Known
+from pipeline.stages.state import State
+from pipeline.stages.table import COMPUTING
 
 RETRIES = 3  # of a model whose worker died
 
 
-def release(starts: Sequence[Callable[[], Known]], address: str) -> Generator[Callable[[], Result]]:
+def release(starts: Sequence[Callable[[], State]], address: str) -> Generator[Callable[[], Result]]:
     """Submits every model, then gives for each a function that waits for it and finishes it."""
     extras.require("--ray", "ray", extra="ray")
     with ExitStack() as stack:
@@ -34,13 +36,13 @@ def release(starts: Sequence[Callable[[], Known]], address: str) -> Generator[Ca
         waiting: list[Callable[[], Result]] = []
         for start in starts:
             try:
-                known = start()
-                if known["source"].format == "ncnn":  # there is no long work to hand out
-                    waiting.append(partial(runner.finish, known))
+                state = start()
+                if not isinstance(state.plan.source, ModelSource):  # It has no long work to hand out.
+                    waiting.append(partial(runner.finish, state))
                     continue
-                with runner.carrying_the_result(known):
-                    task = None if known["cache"].holds("proven", _key(known), Proven) else cluster.submit(known)
-                waiting.append(partial(_finish, cluster, known, task))
+                with runner.attaching_the_result(state):
+                    task = None if state.cache.holds("received", _key(state), Received) else cluster.submit(state)
+                waiting.append(partial(_finish, cluster, state, task))
             except Exception as error:
                 waiting.append(partial(_raise, error))
         while waiting:  # lets go of each task, so that Ray can free its result
@@ -51,20 +53,22 @@ def _raise(error: Exception) -> Result:
     raise error
 
 
-def _key(known: Known) -> list[object]:
-    skipped = [stage.name for stage in worker.STAGES if stage.name in known["skipped"]]
-    dataset = known["sample"] and known["sample"].dataset.name  # which the records hold as text
-    return [skipped, dataset, *(known[name] for name in ("source", "sample", "device", "precision", "exports"))]
+def _key(state: State) -> list[object]:
+    """Return all that a worker's outputs depend on."""
+    plan, recipe = state.plan, state.plan.recipe
+    skipped = [stage.name for stage in COMPUTING if stage.name in plan.skipped]
+    dataset = plan.sample.dataset.name if plan.sample else None  # The outputs hold this name as text.
+    return [skipped, dataset, plan.source, plan.sample, recipe.device, recipe.evaluate.precision, recipe.export]
 
 
-def _finish(cluster: _Cluster, known: Known, task: Any) -> Result:
-    def receive(work: Path) -> Proven:
-        log.info("waiting for %s ...", known["source"].name)
-        return shipping.unpack_stages(work, cluster.wait(task or cluster.submit(known)))
+def _finish(cluster: _Cluster, state: State, task: Any) -> Result:
+    def receive(work: Path) -> Received:
+        log.info("waiting for %s ...", state.plan.source.name)
+        return shipping.unpack_outputs(work, cluster.wait(task or cluster.submit(state)))
 
-    with runner.carrying_the_result(known):
-        known |= shipping.known_from(known["cache"].step("proven", _key(known), Proven, receive))
-    return runner.finish(known)
+    with runner.attaching_the_result(state):
+        received = state.cache.step("received", _key(state), Received, receive)
+    return runner.finish(shipping.with_received(state, received))
 
 
 class _Cluster:
@@ -76,25 +80,21 @@ class _Cluster:
         self._refusal: HubshipError | None = None
         self._photos: dict[str, list[Any]] = {}
 
-    def submit(self, known: Known) -> Any:
-        ray, sample = self._connect(), known["sample"]
-        if (key := known["cache"].key(sample)) not in self._photos:
-            self._photos[key] = [ray.put(parcel) for parcel in shipping.pack_photos(sample)] if sample else []
-        order = worker.Order(
-            plan={name: known[name] for name in ("recipe", "source", "sample", "audience", "skipped")},
-            refresh=known["cache"].refresh,
-            photos=self._photos[key],
-            code=workdir.code_hash(),
-            read_token=os.environ.get(credentials.READ_TOKEN),  # never the one that writes
-        )
-        # One process a model, which returns all its memory.
-        task = ray.remote(max_calls=1, max_retries=RETRIES)(worker.prove)
-        return task.options(name=known["source"].name, **needs(ray.nodes(), known["device"])).remote(order)
+    def submit(self, state: State) -> Any:
+        """Start the computing stages of one release on a worker, and return Ray's reference to their outputs."""
+        ray, plan = self._connect(), state.plan
+        if (key := state.cache.key(plan.sample)) not in self._photos:
+            self._photos[key] = list(map(ray.put, shipping.pack_photos(plan.sample))) if plan.sample else []
+        read_token = os.environ.get(credentials.READ_TOKEN)  # The token that writes never leaves this machine.
+        order = worker.Order(plan, state.cache.refresh, self._photos[key], code_hash(), read_token)
+        # Each model gets its own process, which returns all its memory when it ends.
+        task = ray.remote(max_calls=1, max_retries=RETRIES)(worker.compute)
+        return task.options(name=plan.source.name, **needs(ray.nodes(), plan.recipe.device)).remote(order)
 
-    def wait(self, task: Any) -> shipping.Stages:
+    def wait(self, task: Any) -> shipping.Shipment:
         ray = self._connect()
         try:
-            found: shipping.Stages | HubshipError = ray.get(task)
+            found: shipping.Shipment | HubshipError = ray.get(task)
         except ray.exceptions.RayError as error:
             last_line = credentials.redact(str(error)).strip().splitlines()[-1]
             raise ServiceError(

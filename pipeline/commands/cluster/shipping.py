@@ -1,6 +1,8 @@
 """What travels between machines: local photos to a worker, and its records and files back."""
 
+import json
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,8 +12,11 @@ from pipeline.core.filenames import PREDICTIONS
 from pipeline.core.files import File
 from pipeline.core.records import Record
 from pipeline.evaluation.photos import selection
-from pipeline.evaluation.records import Sample
-from pipeline.stages import runner
+from pipeline.evaluation.records import Evaluated, Sample
+from pipeline.models.records import ModelFiles
+from pipeline.stages.state import State
+from pipeline.stages.table import COMPUTING
+from pipeline.targets.records import Exports
 
 PARCEL_BYTES = 64_000_000
 _LIST = "photos.json"
@@ -46,48 +51,56 @@ def unpack_photos(sample: Sample, parcels: Iterable[Parcel], work: Path) -> Samp
     return sample.model_copy(update={"dataset": dataset, "photos": File.at(work / _LIST)})
 
 
-class Stages(NamedTuple):
-    records: dict[str, str]  # as JSON, by stage
+class Shipment(NamedTuple):
+    """What a worker sends back."""
+
+    outputs: dict[str, str]  # as JSON, by the stage's name
     versions: dict[str, str]
-    files: dict[str, tuple[str, bytes]]  # of the release: each one's proven hash, and its content
+    files: dict[str, tuple[str, bytes]]  # those of the release, each with its verified hash and its content
 
 
-class Proven(Record):
-    """`Stages` in this machine's cache. The records stay JSON, since the paths in them are a worker's."""
+class Received(Record):
+    """A `Shipment` in this machine's cache. The outputs stay JSON, since the paths in them are the worker's."""
 
-    records: dict[str, str]
+    outputs: dict[str, str]
     versions: dict[str, str]
     files: dict[str, File]
 
 
-def pack_stages(known: runner.Known, names: Iterable[str]) -> Stages:
-    files = dict(known["convert"].files) if known["convert"] else {}
-    files |= known["export"].files if known["export"] else {}
-    files |= {PREDICTIONS: known["evaluate"].predictions} if known["evaluate"] else {}
-    return Stages(
-        {name: known[name].model_dump_json() for name in names if known[name]},
-        known["versions"],
-        {name: (file.sha256, file.path.read_bytes()) for name, file in files.items()},
+def pack_outputs(state: State) -> Shipment:
+    """Return the outputs of the computing stages, with the files that the release takes from them."""
+    files = {
+        name: file for one in (state.get(ModelFiles), state.get(Exports)) if one for name, file in one.files.items()
+    }
+    if evaluated := state.get(Evaluated):
+        files[PREDICTIONS] = evaluated.predictions
+    outputs = {stage.name: output.model_dump_json() for stage in COMPUTING if (output := state.get(stage.output))}
+    return Shipment(
+        outputs, state.versions, {name: (file.sha256, file.path.read_bytes()) for name, file in files.items()}
     )
 
 
-def unpack_stages(work: Path, stages: Stages) -> Proven:
+def unpack_outputs(work: Path, shipment: Shipment) -> Received:
+    """Write the files into `work`, and check that each one still has its verified hash."""
     files = {}
-    for name, (sha256, content) in stages.files.items():
-        (work / name).parent.mkdir(exist_ok=True)
+    for name, (sha256, content) in shipment.files.items():
+        (work / name).parent.mkdir(parents=True, exist_ok=True)
         (work / name).write_bytes(content)
         files[name] = File.at(work / name)
         if files[name].sha256 != sha256:
             raise CheckError(f"{name} changed on its way from the worker.", "Run the command again with --refresh.")
-    return Proven(records=stages.records, versions=stages.versions, files=files)
+    return Received(outputs=shipment.outputs, versions=shipment.versions, files=files)
 
 
-def known_from(proven: Proven) -> runner.Known:
-    stages = (stage for stage in runner.STAGES if stage.name in proven.records)
-    known: dict[str, Any] = {s.name: s.returns.model_validate_json(proven.records[s.name]) for s in stages}
-    for stage in known.keys() & {"convert", "export"}:
-        files = {name: proven.files[name] for name in known[stage].files}
-        known[stage] = known[stage].model_copy(update={"files": files})
-    if evaluated := known.get("evaluate"):
-        known["evaluate"] = evaluated.model_copy(update={"predictions": proven.files[PREDICTIONS]})
-    return known | {"versions": proven.versions}
+def with_received(state: State, received: Received) -> State:
+    """Return the state with a worker's outputs, in which each file that was shipped is the copy on this machine."""
+    copies = {file.sha256: dict(file) for file in received.files.values()}
+
+    def localised(fields: dict[str, Any]) -> dict[str, Any]:
+        return copies.get(fields["sha256"], fields) if fields.keys() == File.model_fields.keys() else fields
+
+    stages = (stage for stage in COMPUTING if stage.name in received.outputs)
+    outputs = (
+        one.output.model_validate(json.loads(received.outputs[one.name], object_hook=localised)) for one in stages
+    )
+    return replace(state.adding(*outputs), versions=received.versions)

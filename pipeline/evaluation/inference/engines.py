@@ -12,7 +12,7 @@ from pipeline.core.progress import log
 from pipeline.evaluation.classifier import Classifier
 from pipeline.evaluation.inference import swin
 from pipeline.evaluation.inference.layers import Layer, linear
-from pipeline.models import loading
+from pipeline.models.folders.base import output_of
 
 # As shares of the largest logit. In half precision this only rules out a broken engine; `audit` does the rest.
 TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 0.1, torch.float16: 0.1}
@@ -51,7 +51,7 @@ def _if_it_agrees(name: str, model: Classifier, places: Sequence[torch.device], 
 
 def _published(model: Classifier, place: torch.device) -> Layer:
     module = model.module if place.type == "cpu" else copy.deepcopy(model.module).to(place)
-    return lambda x: loading.output(module(x))
+    return lambda x: output_of(module(x))
 
 
 def _swin(model: Classifier, place: torch.device, dtype: torch.dtype) -> Layer | None:
@@ -72,7 +72,7 @@ def _tuned(model: Classifier, place: torch.device, dtype: torch.dtype) -> Layer:
 
     def forward(x: torch.Tensor) -> torch.Tensor:
         with torch.autocast(place.type, dtype, enabled=dtype != torch.float32):
-            return loading.output(module(x))
+            return output_of(module(x))
 
     return forward
 

@@ -10,15 +10,15 @@ from PIL import Image
 from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.pixels.prefetch import Loaded
 from pipeline.models import probes
-from pipeline.models.loading import Transform
-from pipeline.models.steps import Steps
+from pipeline.models.folders.base import Transform
+from pipeline.models.preprocessing import Preprocessing
 
 type Collate = Callable[[Sequence[Loaded], torch.device], torch.Tensor]
 
 
-def agree(steps: Steps, transform: Transform, photos: Iterable[tuple[Image.Image, bytes]]) -> bool:
+def agree(steps: Preprocessing, transform: Transform, photos: Iterable[tuple[Image.Image, bytes]]) -> bool:
     """Whether `steps` give the processor's pixels: on probes, and on `photos` with their decoded bytes."""
-    shapes = probes.of_many_shapes(steps.geometry.resized_square[0])
+    shapes = probes.of_many_shapes(steps.resize[0])
     for image, data in chain(photos, ((image, steps.geometry.apply(image)) for image in shapes)):
         got, wanted = _normalised(steps, [data], torch.device("cpu"))[0], transform(image)
         if got.shape != wanted.shape or not (got - wanted).abs().max() <= probes.PIXEL_TOLERANCE:
@@ -26,11 +26,11 @@ def agree(steps: Steps, transform: Transform, photos: Iterable[tuple[Image.Image
     return True
 
 
-def collator(steps: Steps | None, transform: Transform) -> Collate:
+def collator(steps: Preprocessing | None, transform: Transform) -> Collate:
     return partial(_direct, steps) if steps else partial(_processed, transform)
 
 
-def _direct(steps: Steps, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
+def _direct(steps: Preprocessing, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
     return _normalised(steps, [photo.data for photo in photos], device)
 
 
@@ -38,9 +38,9 @@ def _processed(transform: Transform, photos: Sequence[Loaded], device: torch.dev
     return torch.stack([transform(decoding.decode(photo.name, photo.data)) for photo in photos]).to(device)
 
 
-def _normalised(steps: Steps, photos: Sequence[bytes], device: torch.device) -> torch.Tensor:
+def _normalised(steps: Preprocessing, photos: Sequence[bytes], device: torch.device) -> torch.Tensor:
     # 8 bits travel to a GPU, a quarter of what floats would take.
-    staged = torch.empty((len(photos), *steps.geometry.crop, 3), dtype=torch.uint8, pin_memory=device.type == "cuda")
+    staged = torch.empty((len(photos), *steps.crop, 3), dtype=torch.uint8, pin_memory=device.type == "cuda")
     for row, data in zip(staged.view(len(photos), -1).numpy(), photos, strict=True):
         row[:] = memoryview(data)
     mean, std = torch.tensor([steps.mean, steps.std]).view(2, 3, 1, 1).to(device)

@@ -14,13 +14,13 @@ from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.pixels.pixel_cache import PixelCache
 from pipeline.evaluation.pixels.prefetch import Job, Loaded, Prefetch
 from pipeline.evaluation.records import Dataset
-from pipeline.models.steps import Steps
+from pipeline.models.preprocessing import Preprocessing
 
 
 class Feed:
     """With `steps` it gives pixels, and without them the photos as they were read."""
 
-    def __init__(self, dataset: Dataset, photos: Sequence[Photo], steps: Steps | None, cache: Cache) -> None:
+    def __init__(self, dataset: Dataset, photos: Sequence[Photo], steps: Preprocessing | None, cache: Cache) -> None:
         self.photos, self.steps = photos, steps
         self.hashes: list[str] = []  # of the photos that the pass has reached
         self._dataset = dataset

@@ -18,7 +18,7 @@ from pipeline.core.errors import InputError
 from pipeline.evaluation.inference import machine
 from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.pixels.pixel_cache import Budget, PixelCache
-from pipeline.models.steps import Geometry
+from pipeline.models.preprocessing import Geometry
 
 CHUNK = 16
 AHEAD_BYTES = 150_000_000  # of pixels; about what one core decodes while the libraries are imported

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-import torch
-
+from pipeline.core.library_errors import explained
+from pipeline.formats.tensors import save_checkpoint, save_safetensors
 from pipeline.sources.blending import mixing, tensors
 from pipeline.training import checkpoint
 from pipeline.training.checkpoint import Checkpoint
@@ -24,16 +24,13 @@ def blend(a: Path, b: Path, alpha: float, out: Path) -> list[str]:
     notes = [f"Only one of the two has {kind} weights, so those are left out." for kind in left.keys() ^ right.keys()]
     if out.suffix.lower() == ".safetensors":
         kind = next(iter(mixed))
-        from pipeline.models import timm_folder
-
-        timm_folder.write_weights(out, mixed[kind])
+        save_safetensors(out, mixed[kind])
         if len(mixed) > 1 or any(about[0].values()):
             notes.append(f"A .safetensors holds the {kind} tensors alone. A .pth keeps the run's settings too.")
         return notes
     keys = {"raw": "state_dict", "ema": "state_dict_ema"}
     kept = {key: value for key, value in mixing.heavier(about[0], about[1], alpha).items() if value}
-    with out.open("wb") as stream:
-        torch.save({keys[kind]: state for kind, state in mixed.items()} | kept, stream)
+    save_checkpoint(out, {keys[kind]: state for kind, state in mixed.items()} | kept)
     return notes
 
 
@@ -48,14 +45,14 @@ def _about(saved: Checkpoint, path: Path) -> dict[str, dict[str, Any]]:
 
 def _require_same_network(*about: dict[str, dict[str, Any]]) -> None:
     """In whatever both record."""
-    from pipeline.models import labels, loading
+    from pipeline.models import labels
     from pipeline.sources import recorded
 
     sides = []
     for one in about:
-        with loading.explained("The settings recorded with a checkpoint cannot be used", "Correct the run's config."):
+        with explained("The settings recorded with a checkpoint cannot be used", "Correct the run's config."):
             record = recorded.read(one["args"], one["meta"])
-            carried = labels.carried({key: one["args"].get(key) for key in ("id2label", "label_names")})
+            carried = labels.in_config({key: one["args"].get(key) for key in ("id2label", "label_names")})
         stated: dict[str, Any] = {key: list(record.preprocessing.get(key) or ()) for key in ("mean", "std")}
         stated |= {f"class {n}": name for n, name in enumerate(recorded.classes(one["meta"]) or carried)}
         stated["architecture"] = (record.architecture or "").partition(".")[0]

@@ -3,18 +3,31 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+from pipeline.core.filenames import LABELS
+from pipeline.formats import suffixes
 from pipeline.formats.ncnn.blob import Blob
 from pipeline.formats.ncnn.layer import Layer
-from pipeline.formats.ncnn.model import Model
+from pipeline.formats.ncnn.model import Model, read
 from pipeline.sources.blending import mixing
 
 _SHAPE_HINTS = 30  # a parameter that changes no result
 
 
-def blend(a: Model, b: Model, alpha: float) -> Model:
-    """Uses up the heavier of the two."""
+def blend(a: Path, b: Path, alpha: float, out: Path) -> list[str]:
+    """Write the blend of two `.param` files and their `.bin` files to `out`, and return notes for the user."""
+    label_files = list(filter(None, (suffixes.released_with(param, LABELS) for param in (a, b))))
+    if len(label_files) == 2:
+        ours, theirs = (dict(enumerate(path.read_text("utf-8").splitlines())) for path in label_files)
+        mixing.require_equal(ours, theirs, "the class {}")
+    _blended(read(a), read(b), alpha).write(out)
+    return [f"A .param names no classes. To release it, give --labels {path}." for path in label_files[:1]]
+
+
+def _blended(a: Model, b: Model, alpha: float) -> Model:
+    """Return the heavier parent with its weights replaced in place, which saves a copy of the model."""
     for name, model in (("A", a), ("B", b)):
         for layer in model.layers:
             if layer.params.get("int8_scale_term") or any(blob.storage == "int8" for blob in layer.weights.values()):

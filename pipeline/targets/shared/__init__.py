@@ -1,1 +1,1 @@
-"""A verified model in another runtime's format, and the proof that this runtime computes the same."""
+"""The code that writes and checks any export, and the graph rewrites that some targets need. It imports torch."""

@@ -1,4 +1,4 @@
-"""A model's ONNX graph, from PyTorch's exporter. Both formats start from one."""
+"""Captures a model's graph with PyTorch's ONNX exporter. The ncnn export starts from such a graph too."""
 
 import io
 import logging
@@ -10,10 +10,23 @@ from typing import Any
 import torch
 
 from pipeline.core import machine_failures
-from pipeline.targets.base import ExportError, Plain
+from pipeline.models.folders.base import output_of
+from pipeline.targets.base import ExportError
 
 
-def program(model: Plain, pixels: torch.Tensor, **options: Any) -> torch.onnx.ONNXProgram:
+class PlainModel(torch.nn.Module):
+    """Wraps a model of either library so that it takes one tensor and returns one, as the exporters need."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.eval()
+
+    def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        return output_of(self.model(pixel_values))
+
+
+def program(model: PlainModel, pixels: torch.Tensor, **options: Any) -> torch.onnx.ONNXProgram:
     """Return what `torch.onnx.export` makes of the model with these options, without any local path.
 
     The model is left with unfused attention.

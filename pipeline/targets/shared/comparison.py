@@ -1,63 +1,85 @@
-"""Holds exports, each in its own runtime, against the verified model."""
+"""Compares an export, in its own runtime, with the verified model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice, repeat
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pipeline.checks import features, tracing
-from pipeline.models import loading
-from pipeline.recipe.values import ExportFormat
+from pipeline.core.files import File
+from pipeline.models.folders.base import output_of
 from pipeline.targets.base import ExportError, Forward
+from pipeline.tasks.base import Task
 
-FP32_TOLERANCE = 1e-4  # and that share of the largest output, where this is below 1
-FP16_TOLERANCE = 1e-2  # of the largest output
+FP32_TOLERANCE = 1e-4  # Where the largest output is below 1, it is that share of it.
+
+type Case = tuple[torch.Tensor, torch.Tensor]  # a batch of pixels, and the verified model's outputs for it
 
 
-@dataclass
+@dataclass(frozen=True)
 class Agreement:
-    images: int = 0
-    changed: int = 0  # top-1 answers
-    max_diff: float = 0.0
-    largest: float = 0.0  # of the model's outputs
-    worst: torch.Tensor | None = None  # the pixels with the largest difference
+    """How close an export came to the verified model."""
 
-    def add(self, pixels: torch.Tensor, wanted: torch.Tensor, got: torch.Tensor) -> None:
+    model: Any
+    images: int
+    changed: int  # answers, as the task counts them
+    max_diff: float
+    largest_output: float
+    worst_image: torch.Tensor
+
+    @cached_property
+    def fp32_tolerance(self) -> float:
+        """The largest error that rounding in fp32 explains."""
+        usual = FP32_TOLERANCE * min(1.0, self.largest_output)
+        if self.max_diff <= usual:
+            return usual
+        # No runtime can come closer to PyTorch than PyTorch comes to the exact result.
+        exact, rounded = (tracing.run(self.model, image) for image in (self.worst_image.double(), self.worst_image))
+        return max(usual, features.FP32_NOISE_FACTOR * (exact - rounded).abs().max().item())
+
+
+def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> Agreement:
+    """Run the export on each case, and return how far its outputs are from the model's."""
+    images = changed = 0
+    max_diff, largest, worst = 0.0, 0.0, torch.empty(0)
+    for pixels, wanted in cases:
+        got = torch.from_numpy(forward(pixels.numpy()))
         if got.shape != wanted.shape:
             raise ExportError(f"its output is {tuple(got.shape)}, and the model's {tuple(wanted.shape)}")
         diffs = (got - wanted).abs().amax(1).nan_to_num(torch.finfo(torch.float32).max)
-        if diffs.max() >= self.max_diff:
-            self.max_diff, self.worst = diffs.max().item(), pixels[diffs.argmax()][None].clone()
-        self.images += len(pixels)
-        self.changed += int((got.argmax(1) != wanted.argmax(1)).sum())
-        self.largest = max(self.largest, wanted.abs().max().item())
-
-    def tolerance(self, model: Any, storage: str) -> float:
-        if storage == "fp16":
-            return FP16_TOLERANCE * self.largest
-        plain = FP32_TOLERANCE * min(1.0, self.largest)
-        if self.max_diff <= plain or self.worst is None:
-            return plain
-        # No runtime can come closer to PyTorch than PyTorch comes to the exact result.
-        noise = (tracing.run(model, self.worst.double()) - tracing.run(model, self.worst)).abs().max().item()
-        return max(plain, features.FP32_NOISE_FACTOR * noise)
+        if diffs.max() >= max_diff:
+            max_diff, worst = diffs.max().item(), pixels[diffs.argmax()][None].clone()
+        images, changed = images + len(pixels), changed + task.changed_answers(wanted, got)
+        largest = max(largest, wanted.abs().max().item())
+    return Agreement(model, images, changed, max_diff, largest, worst)
 
 
-def compare(
-    model: Any, runtimes: Mapping[ExportFormat, Forward], images: Iterable[torch.Tensor]
-) -> dict[ExportFormat, Agreement]:
-    found = {name: Agreement() for name in runtimes}
-    for pixels in _batches(iter(images)):
-        wanted = loading.output(model(pixels))
-        for name, forward in runtimes.items():
-            found[name].add(pixels, wanted, forward(pixels))
-    return found
+def computed_cases(model: Any, images: Iterable[torch.Tensor]) -> Iterator[Case]:
+    """Yield the images in batches, each with the model's outputs."""
+    return ((pixels, output_of(model(pixels))) for pixels in _batches(iter(images)))
+
+
+def save_outputs(cases: Iterable[Case], path: Path) -> File:
+    """Write the outputs of each case to one file, so that every export is compared with the same ones."""
+    with path.open("wb") as stream:
+        for _, outputs in cases:
+            np.save(stream, outputs.numpy())
+    return File.at(path)
+
+
+def saved_cases(outputs: File, images: Iterable[torch.Tensor]) -> Iterator[Case]:
+    """Yield the images in batches, each with the outputs that `save_outputs` wrote for it."""
+    with outputs.path.open("rb") as stream:
+        yield from ((pixels, torch.from_numpy(np.load(stream))) for pixels in _batches(iter(images)))
 
 
 def _batches(images: Iterator[torch.Tensor]) -> Iterator[torch.Tensor]:
-    """None of the size that was traced, so that a fixed batch size shows."""
+    """Yield batches of 1, 3 and then 4 images. The model was traced with 2, so a fixed batch size shows."""
     for size in chain([1, 3], repeat(4)):
         if not (batch := list(islice(images, size))):
             return

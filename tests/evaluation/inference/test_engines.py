@@ -11,7 +11,7 @@ CPU = torch.device("cpu")
 def classifier(model, side, weights=None):
     probe = torch.randn(2, 3, side, side, generator=torch.Generator().manual_seed(0))
     with torch.no_grad():
-        return Classifier(model, None, [], None, weights, probe, model(probe))
+        return Classifier(model, None, None, weights, probe, model(probe))
 
 
 def error(forward, model, side):

@@ -12,8 +12,8 @@ from timm.data import create_transform
 from transformers import BitImageProcessorPil
 
 from pipeline.evaluation.pixels import decoding
-from pipeline.models import probes, steps
-from pipeline.models.steps import Geometry
+from pipeline.models import preprocessing, probes
+from pipeline.models.preprocessing import Geometry
 from tests.support import micro, photos
 
 PHOTO_BYTES = 3 * 64 * 64 + 4
@@ -55,10 +55,10 @@ def test_what_is_scored_is_the_processors_pixels(settings, way, evaluate, micro_
 
 
 def test_a_crop_one_pixel_off_is_noticed(evaluate, photo_folder, empty_cache, monkeypatch):
-    def guess(model, real=steps.read):
-        return real(model)._replace(geometry=real(model).geometry._replace(half_to_even=True))
+    def guess(model, real=preprocessing.read):
+        return real(model)._replace(half_to_even=True)
 
-    monkeypatch.setattr(steps, "read", guess)
+    monkeypatch.setattr(preprocessing, "read", guess)
     run = evaluate(photo_folder)
     assert (run.json["pixels"], run.counts) == ("processor", [12, 6, 9])
 

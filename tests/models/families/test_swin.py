@@ -7,9 +7,8 @@ import timm
 import torch
 from safetensors import safe_open
 
-from pipeline.models import families
+from pipeline.models import conversion, families
 from pipeline.models.families.structure import NotRepresentableError
-from pipeline.stages import configure
 from tests.support import micro, variants
 
 TAGS = timm.list_pretrained("swin_*_patch4_*")
@@ -28,7 +27,7 @@ def test_timm_has_sixteen_such_tags():
 
 @pytest.mark.parametrize("tag", TAGS)
 def test_config_processor_and_labels(tag, tmp_path):
-    configure.run(tmp_path, variants.described(tag))
+    conversion.configure(tmp_path, variants.described(tag))
     config = json.loads((tmp_path / "config.json").read_text())
     processor = json.loads((tmp_path / "preprocessor_config.json").read_text())
 

@@ -12,8 +12,8 @@ from onnxscript import ir
 from torch.nn import functional
 
 from pipeline.targets import ncnn
-from pipeline.targets.base import Plain
 from pipeline.targets.shared import for_pnnx
+from pipeline.targets.shared.capture import PlainModel
 
 PIXELS = torch.randn(2, 3, 8, 12, generator=torch.Generator().manual_seed(0))
 NETWORKS = {
@@ -33,10 +33,11 @@ NETWORKS = {
 def test_ncnn_computes_what_pytorch_does(name, tmp_path):
     torch.manual_seed(0)
     first = torch.nn.Conv2d(3, 3, 1).requires_grad_(False)  # by which pnnx tells the batch from the other axes
-    model = Plain(lambda x: NETWORKS[name](first(x)))
-    ncnn.write(model, PIXELS, "logits", tmp_path)
-    with ncnn.opened(tmp_path) as forward:
-        torch.testing.assert_close(forward(PIXELS), model(PIXELS))
+    model = PlainModel(lambda x: NETWORKS[name](first(x)))
+    (tmp_path / "ncnn").mkdir()
+    ncnn.TARGET.write(model, PIXELS, "logits", tmp_path)
+    with ncnn.TARGET.opened(tmp_path) as forward:
+        torch.testing.assert_close(torch.from_numpy(forward(PIXELS.numpy())), model(PIXELS))
 
 
 @given(st.data())

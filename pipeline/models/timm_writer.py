@@ -1,4 +1,4 @@
-"""Writes a model in timm's format, in the way that Transformers loads too."""
+"""Writes a model folder in timm's format, in a way that Transformers loads too."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -7,19 +7,18 @@ from typing import Any
 
 import timm
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 from timm.data import infer_imagenet_subset
 
 from pipeline.core.errors import CheckError
 from pipeline.core.filenames import CONFIG, WEIGHTS
 from pipeline.core.files import File
-from pipeline.formats.tensors import same_bits
+from pipeline.formats.tensors import in_fp32, same_bits, save_safetensors
 from pipeline.models import labels, timm_model
 from pipeline.models.records import Blueprint, ModelFiles
 
 
 def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool = False) -> dict[str, Any]:
+    """Return the `config.json` from which both timm and Transformers build this model."""
     cfg, model_args = blueprint.pretrained_cfg, dict(blueprint.model_args)
     # Transformers builds the model without `pretrained_cfg`, and so for the size of the architecture's default tag.
     default = timm.get_pretrained_cfg(blueprint.architecture)
@@ -59,10 +58,13 @@ def write(
     *,
     independent: bool = False,
 ) -> ModelFiles:
-    """A source for the stages. They compare with this folder, so it is proven here to load as `state`."""
-    single = {key: tensor.float() if tensor.is_floating_point() else tensor for key, tensor in state.items()}
+    """Write a model folder, and prove that timm loads `state` from it unchanged.
+
+    The stages take the folder as their reference, so nothing later would notice a difference.
+    """
+    single = in_fp32(state)
     write_json(folder / CONFIG, config(blueprint, names, independent=independent))
-    write_weights(folder / WEIGHTS, single)
+    save_safetensors(folder / WEIGHTS, single)
     loaded = timm_model.load_folder(folder).state_dict()
     if changed := [key for key, tensor in single.items() if not same_bits(tensor, loaded[key].to(tensor.dtype))]:
         raise CheckError(f"timm changes {changed[0]} as it loads these weights.", "Check the input size and --arch.")
@@ -70,14 +72,5 @@ def write(
 
 
 def write_json(path: Path, document: Mapping[str, Any]) -> None:
+    """Write a JSON file with the same bytes on every system."""
     path.write_bytes(json.dumps(document, indent=2).encode() + b"\n")
-
-
-def write_weights(path: Path, tensors: Mapping[str, torch.Tensor]) -> None:
-    # safetensors takes no tensor twice, and a few models use one layer under two names.
-    first = {tensor.data_ptr(): key for key, tensor in tensors.items()}
-    apart = {key: (t if first[t.data_ptr()] == key else t.clone()).contiguous() for key, t in tensors.items()}
-    try:
-        save_file(apart, path, {"format": "pt"})
-    except SafetensorError as error:  # how safetensors reports a full disk
-        raise OSError(None, str(error), str(path)) from error

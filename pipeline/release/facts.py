@@ -1,0 +1,44 @@
+"""What the stages established about a release. Its card and its `release.json` are both written from this alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pipeline.checks.records import Verified
+from pipeline.evaluation.photos import layout
+from pipeline.evaluation.records import Gate, Sample, Score
+from pipeline.hub.records import License
+from pipeline.models.records import Configured, ModelFiles
+from pipeline.recipe import Recipe
+from pipeline.sources.source import Source
+from pipeline.targets.records import ExportCheck
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The facts of one release. A field is None or empty where its stage was skipped."""
+
+    recipe: Recipe
+    versions: dict[str, str]
+    source: Source
+    fetched: ModelFiles
+    license: License
+    configured: Configured | None
+    verified: Verified
+    exports: tuple[ExportCheck, ...]
+    sample: Sample | None
+    score: Score | None
+    gate: Gate | None
+
+    @property
+    def smoke_test(self) -> bool:
+        """Whether the score rests on too few photos to be claimed."""
+        return bool(self.score and self.recipe.evaluate.is_smoke_test(self.score.images))
+
+    @property
+    def labels_option(self) -> str | None:
+        """What the release says of `--labels`: its last name, unless that is a private name within a local dataset."""
+        if not self.recipe.configure.labels:
+            return None
+        path, root = Path(self.recipe.configure.labels).expanduser(), self.sample.dataset.path if self.sample else None
+        is_within = root and path.exists() and root.resolve() in path.resolve().parents
+        return "labels" if is_within and not layout.is_usual_split(path.name) else path.name
