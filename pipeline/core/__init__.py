@@ -1,1 +1,1 @@
-"""What every other package needs: errors, records, the cache, progress, limits and optional libraries."""
+"""This package holds what all others need: errors, records, the cache, progress, limits and optional libraries."""

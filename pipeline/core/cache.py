@@ -1,4 +1,4 @@
-"""The cache: one folder per step and key, valid once its record is written."""
+"""Caches the result of each step in one folder per step and key. An entry is valid once its record is written."""
 
 import hashlib
 import json
@@ -24,12 +24,12 @@ _LIBRARIES = (
     "onnx-ir", "onnxruntime", "onnxscript", "pillow", "pnnx", "protobuf", "pyarrow", "pydantic", "pyyaml",
     "safetensors", "timm", "torch", "torchvision", "transformers",
 )  # fmt: skip
-_PLACE_FIELDS = ("path", "folder", "dataset")  # those in which a record can repeat where its inputs were
+_LOCATION_FIELDS = ("path", "folder", "dataset")  # the fields in which a record may repeat an input's location
 
 
 @cache
 def versions() -> dict[str, str]:
-    """The versions that can change a release's bytes, read without importing anything."""
+    """Return the versions of Python and of the libraries that can change a release's bytes, without importing any."""
     found = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with suppress(PackageNotFoundError):  # a job that only pushes has few of them
@@ -39,7 +39,7 @@ def versions() -> dict[str, str]:
 
 @cache
 def code_hash() -> str:
-    # Installs from git share a version number, so the code itself is part of every key.
+    """Return a hash of hubship's source code. It is part of every key, because installs from git share a version."""
     digest = hashlib.sha256()
     for path in sorted(resources.PACKAGE.rglob("*.py")):
         digest.update(path.read_bytes())
@@ -47,51 +47,61 @@ def code_hash() -> str:
 
 
 def _gpu_hint() -> list[object]:
-    # What `--device auto` depends on, as far as that shows without torch: a CPU's result must not stand in for a GPU's.
+    """Return what decides `--device auto`, as far as that shows without importing torch.
+
+    It is part of every key, so that a result from the CPU never stands in for one from a GPU.
+    """
     return [bool(shutil.which("nvidia-smi")), os.environ.get("CUDA_VISIBLE_DEVICES")]
 
 
-def _by_content(inputs: object) -> tuple[str, list[str]]:
-    """Return what the inputs are, as JSON in which a file is its hash, and in a fixed order where they are."""
-    places: list[str] = []
+def _encode_inputs(inputs: object) -> tuple[str, list[str]]:
+    """Return the inputs as JSON that does not depend on where they are, and their locations in a fixed order.
+
+    In the JSON a `File` is its hash, and a path or a `Location` is null.
+    """
+    locations: list[str] = []
 
     def encode(value: object) -> object:
         if isinstance(value, File):
-            places.append(str(value.path))
+            locations.append(str(value.path))
             return value.sha256
         if isinstance(value, Path | Location):
-            places.append(str(value) if isinstance(value, Path) else value.name)
+            locations.append(str(value) if isinstance(value, Path) else value.name)
             return None
         if isinstance(value, Cache):
             return None
         return value.for_key() if isinstance(value, Record) else str(value)
 
-    return json.dumps(inputs, default=encode, sort_keys=True), places
+    return json.dumps(inputs, default=encode, sort_keys=True), locations
 
 
-def _files(value: object) -> Iterator[File]:
+def _files_in(value: object) -> Iterator[File]:
+    """Yield every `File` in nested records, dicts and lists."""
     if isinstance(value, File):
         yield value
     elif isinstance(value, Record | dict):
-        for field in dict(value).values():
-            yield from _files(field)
+        yield from _files_in(list(dict(value).values()))
     elif isinstance(value, list):
         for item in value:
-            yield from _files(item)
+            yield from _files_in(item)
 
 
 class Cache:
+    """A `Cache` stores the results of steps on disk. With `refresh`, it builds every step again."""
+
     def __init__(self, *, refresh: bool = False) -> None:
         self.root = housekeeping.root()
         self.refresh = refresh
 
     @staticmethod
     def key(inputs: object) -> str:
-        text = json.dumps([_by_content(inputs)[0], versions(), code_hash(), _gpu_hint()])
+        """Return the key for these inputs. It also covers hubship's code, the libraries' versions and the GPU."""
+        text = json.dumps([_encode_inputs(inputs)[0], versions(), code_hash(), _gpu_hint()])
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
     def holds(self, name: str, inputs: object, returns: type[Record]) -> bool:
-        return not self.refresh and bool(_stored(self._entry(name, inputs), returns, inputs))
+        """Return whether `step` would return a stored record for these inputs instead of building one."""
+        return not self.refresh and bool(_load_record(self._entry(name, inputs), returns, inputs))
 
     def forget(self, name: str, inputs: object) -> None:
         """Make the next `step` with these inputs build again."""
@@ -101,20 +111,20 @@ class Cache:
         return self.root / "steps" / name / self.key(inputs)
 
     def step[R: Record](self, name: str, inputs: object, returns: type[R], build: Callable[[Path], R]) -> R:
-        """Return the record that `build(empty_folder)` gives, or gave before for the same inputs."""
+        """Return the stored record for these inputs, or else call `build` with an empty folder and store its record."""
         entry = self._entry(name, inputs)
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
-            if not self.refresh and (record := _stored(entry, returns, inputs)):
+            if not self.refresh and (record := _load_record(entry, returns, inputs)):
                 housekeeping.touch(entry)
                 return record
             if self.refresh and housekeeping.may_be_in_use(entry):
-                entry = entry.with_name(uuid4().hex)  # for this run alone, so that the other keeps its files
+                entry = entry.with_name(uuid4().hex)  # a private entry, so that the other run keeps its files
             shutil.rmtree(entry, ignore_errors=True)
             (entry / "files").mkdir(parents=True)
             try:
                 record = build(entry / "files")
-                stored = {"places": _by_content(inputs)[1], "record": record.model_dump_json()}
+                stored = {"places": _encode_inputs(inputs)[1], "record": record.model_dump_json()}
                 (entry / "record.json").write_text(json.dumps(stored), encoding="ascii")
                 housekeeping.touch(entry)
             except BaseException:
@@ -123,19 +133,22 @@ class Cache:
             return record
 
 
-def _stored[R: Record](entry: Path, returns: type[R], inputs: object) -> R | None:
-    """Return the entry's record if its files are intact. Where it points at the inputs, it follows them."""
+def _load_record[R: Record](entry: Path, returns: type[R], inputs: object) -> R | None:
+    """Return the entry's record, or None if it has none or one of its files has changed.
+
+    If the inputs have moved since the record was stored, its references to them are updated.
+    """
     try:
         stored = json.loads((entry / "record.json").read_bytes())
-    except FileNotFoundError, ValueError:  # never finished, or cut short by a kill
+    except FileNotFoundError, ValueError:  # the step never finished, or was killed while it wrote the record
         return None
-    moved = dict(zip(stored["places"], _by_content(inputs)[1], strict=True))
+    moved = dict(zip(stored["places"], _encode_inputs(inputs)[1], strict=True))
 
-    def follow(fields: dict[str, Any]) -> dict[str, Any]:
-        named = (name for name in _PLACE_FIELDS if isinstance(fields.get(name), str) and fields[name] in moved)
-        return fields | {name: moved[fields[name]] for name in named}
+    def relocate(fields: dict[str, Any]) -> dict[str, Any]:
+        stale = (name for name in _LOCATION_FIELDS if isinstance(fields.get(name), str) and fields[name] in moved)
+        return fields | {name: moved[fields[name]] for name in stale}
 
-    record = returns.model_validate(json.loads(stored["record"], object_hook=follow))
-    just_hashed = {(file.path, file.sha256) for file in _files(inputs)}
-    intact = all((file.path, file.sha256) in just_hashed or file.is_unchanged() for file in _files(record))
+    record = returns.model_validate(json.loads(stored["record"], object_hook=relocate))
+    just_hashed = {(file.path, file.sha256) for file in _files_in(inputs)}
+    intact = all((file.path, file.sha256) in just_hashed or file.is_unchanged() for file in _files_in(record))
     return record if intact else None

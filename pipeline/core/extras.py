@@ -1,4 +1,4 @@
-"""The optional libraries, and what to tell a user who lacks one."""
+"""Checks for optional libraries, and tells a user who lacks one how to install it."""
 
 import sys
 from importlib.util import find_spec
@@ -15,7 +15,10 @@ def command(extra: str) -> str:
 
 
 def require(purpose: str, *libraries: str, extra: str) -> None:
-    """Refuse `purpose` unless all these libraries of `extra` are installed. None of them is imported."""
+    """Raise unless all these libraries of `extra` are installed. None of them is imported.
+
+    `purpose` names the feature that needs them, and starts the error message.
+    """
     missing = [library for library in libraries if not find_spec(library)]
     major, minor = sys.version_info[:2]
     if (major, minor) > (3, 14) and (unbuilt := [library for library in missing if library in _ONLY_ON_3_14]):

@@ -1,4 +1,4 @@
-"""The names of the files in a release."""
+"""These are the names of the files in a release."""
 
 CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
@@ -10,4 +10,4 @@ PLOT = "accuracy.png"
 MANIFEST = "release.json"
 NCNN_PARAM = "model.param"
 NCNN_BIN = "model.bin"
-LABELS = "labels.txt"  # of an ncnn model
+LABELS = "labels.txt"  # the class names of an ncnn model

@@ -1,4 +1,4 @@
-"""Writing a file whole or not at all."""
+"""Writes files atomically, and records their hashes so that a later change is noticed."""
 
 import hashlib
 import os
@@ -13,35 +13,38 @@ from pipeline.core.records import Record
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a name to write to, with the same suffix. It becomes `path` unless the block fails."""
+    """Yield a temporary path with the same suffix, which replaces `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
+    temporary = path.with_name(f".{os.getpid()}.{path.name}")
     try:
-        yield partial
-        partial.replace(path)
+        yield temporary
+        temporary.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def sha256_of(path: Path) -> str:
+    """Return the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
 class File(Record):
-    """A file, with its hash at the time when it was recorded."""
+    """A `File` is a path together with the hash and size that the file had when it was recorded."""
 
     path: Path
     sha256: str
     size: int
-    stamp: str  # while this is the same, the file need not be read again
+    stamp: str  # from `stamps.of`; while it stays the same, the file need not be hashed again
 
     @classmethod
     def at(cls, path: Path) -> Self:
+        """Hash the file at `path` and return its record."""
         stamp = stamps.of([path])
         return cls(path=path, sha256=sha256_of(path), size=path.stat().st_size, stamp=stamp)
 
     def is_unchanged(self) -> bool:
+        """Return whether the file still has the recorded content. It is hashed only if its stamp has changed."""
         if not self.path.is_file() or self.path.stat().st_size != self.size:
             return False
         return stamps.of([self.path]) == self.stamp or sha256_of(self.path) == self.sha256

@@ -1,4 +1,4 @@
-"""Keeps the cache within its limit, and never removes what a running process may use."""
+"""Keeps the cache within its size limit, and never removes what a running process may be using."""
 
 import math
 import os
@@ -21,6 +21,8 @@ PIXEL_FILE = re.compile(r"[0-9a-f]{16}-[0-9a-f]{64}(\.[0-9a-f]{32})?")
 
 
 class CacheSize(Record):
+    """A `CacheSize` says where the cache is, how many bytes it holds, and how many a cleaning freed."""
+
     ok: bool
     path: Path
     bytes: int
@@ -28,11 +30,13 @@ class CacheSize(Record):
 
 
 def root() -> Path:
+    """Return the cache's folder: `PIPELINE_CACHE`, or else `hubship` in the user's cache directory."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "hubship"
     return Path(os.environ.get("PIPELINE_CACHE") or default).expanduser().resolve()
 
 
 def limit(variable: str, default_gb: float) -> int:
+    """Return a size limit in bytes, from an environment variable that gives it in gigabytes."""
     setting = os.environ.get(variable) or default_gb
     with suppress(ValueError):
         if 0 <= float(setting) * 1e9 < math.inf:
@@ -40,46 +44,44 @@ def limit(variable: str, default_gb: float) -> int:
     raise InputError(f"{variable} cannot be {setting!r}.", "Set it to a number of gigabytes; 0 keeps nothing.")
 
 
-def _steps_limit() -> int:
-    return limit("PIPELINE_CACHE_GB", 20)
-
-
 def touch(entry: Path) -> None:
-    """Marks an entry as used now. The caller holds its lock."""
-    os.utime(entry, ns=(time.time_ns(),) * 2)  # the file system's own clock lags
+    """Mark an entry as used now. The caller must hold the entry's lock."""
+    os.utime(entry, ns=(time.time_ns(),) * 2)  # an explicit time, because the file system's own clock lags
 
 
 @contextmanager
 def in_use() -> Iterator[None]:
-    """Whatever is used from now on stays until this ends. Then the cache is trimmed."""
-    allowed, leases = _steps_limit(), root() / "leases"
+    """Hold a lease that protects every entry used from now until the block ends. Then trim the cache."""
+    max_bytes, leases = limit("PIPELINE_CACHE_GB", 20), root() / "leases"
     leases.mkdir(parents=True, exist_ok=True)
     lease = FileLock(leases / f"{time.time_ns()}-{uuid4().hex}.lease", thread_local=False)
-    with FileLock(leases / "all.lock"):  # or a lease could be taken for a dead one before it is held
+    with FileLock(leases / "all.lock"):  # or another process could delete the lease as dead before it is held
         lease.acquire()
     try:
         yield
     finally:
         lease.release()
         with suppress(OSError):  # the work is done, and the next run trims again
-            _trim(allowed)
+            _trim(max_bytes)
 
 
 def may_be_in_use(entry: Path) -> bool:
+    """Return whether the entry was used after the oldest running process took its lease."""
     return entry.exists() and entry.stat().st_mtime_ns >= _oldest_lease()
 
 
 def report(*, clean: bool) -> CacheSize:
-    before = _total()
+    """Return the cache's size. With `clean`, first remove the cached pixels and every entry that is not in use."""
+    before = _total_bytes()
     if clean and (root() / "leases").is_dir():
         _trim(0)
-        for path in _pixel_files():  # a run that misses one decodes it again
+        for path in _pixel_files():  # safe at any time: a run that misses one decodes the photo again
             path.unlink(missing_ok=True)
-    size = _total() if clean else before
+    size = _total_bytes() if clean else before
     return CacheSize(ok=True, path=root(), bytes=size, freed=max(0, before - size))
 
 
-def _total() -> int:
+def _total_bytes() -> int:
     return sum(size for _, size, _ in _entries()) + sum(map(_size, _pixel_files()))
 
 
@@ -94,41 +96,43 @@ def _size(path: Path) -> int:
 
 
 def _entries() -> Iterator[tuple[int, int, Path]]:
-    """Each one's last use, size and path."""
+    """Yield the time of last use in nanoseconds, the size and the path of each step's entry."""
     for entry in root().glob("steps/*/*"):
         with suppress(FileNotFoundError):
             if _ENTRY.fullmatch(entry.name) and (entry / "files").is_dir():
                 yield entry.stat().st_mtime_ns, sum(map(_size, entry.rglob("*"))), entry
 
 
-def _trim(allowed: int) -> None:
+def _trim(max_bytes: int) -> None:
+    """Remove the least recently used entries until the rest fit in `max_bytes`. Entries in use are kept."""
     protected_from, entries = _oldest_lease(), sorted(_entries())
-    excess = sum(size for _, size, _ in entries) - allowed
+    excess = sum(size for _, size, _ in entries) - max_bytes
     for _, size, entry in entries:
         if excess <= 0:
             return
         with suppress(Timeout, FileNotFoundError), FileLock(entry.with_suffix(".lock"), blocking=False):
             if entry.stat().st_mtime_ns < protected_from:
-                (entry / "record.json").unlink(missing_ok=True)  # first, so that a kill leaves no valid half
+                (entry / "record.json").unlink(missing_ok=True)  # first, so that a half-deleted entry is invalid
                 shutil.rmtree(entry)
                 excess -= size
 
 
 def _oldest_lease() -> int:
-    starts = [time.time_ns()]
-    (root() / "leases").mkdir(exist_ok=True)
-    with FileLock(root() / "leases" / "all.lock"):
-        for lease in root().glob("leases/[0-9]*-*.lease"):
+    """Return when the oldest lease that is still held began, in nanoseconds, or the current time if none is.
+
+    Leases that no process holds are deleted.
+    """
+    starts, leases = [time.time_ns()], root() / "leases"
+    leases.mkdir(exist_ok=True)
+    with FileLock(leases / "all.lock"):
+        for lease in leases.glob("[0-9]*-*.lease"):
             try:
                 with FileLock(lease, blocking=False):
                     pass
             except Timeout:
-                starts.append(int(lease.name.partition("-")[0]) - 2 * 10**9 * _is_coarse(lease.parent))
+                # A file system that keeps only whole seconds can date an entry's use before the lease began.
+                margin = 2 * 10**9 if leases.stat().st_mtime_ns % 10**9 == 0 else 0
+                starts.append(int(lease.name.partition("-")[0]) - margin)
             else:
                 lease.unlink(missing_ok=True)
     return min(starts)
-
-
-def _is_coarse(path: Path) -> bool:
-    """Whether the file system keeps whole seconds only."""
-    return path.stat().st_mtime_ns % 10**9 == 0

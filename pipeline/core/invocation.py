@@ -1,4 +1,4 @@
-"""The name by which the user started hubship."""
+"""Finds the name by which the user started hubship."""
 
 import sys
 from pathlib import Path

@@ -1,14 +1,14 @@
-"""The limits that several kinds of input share. Each lies well above real use."""
+"""These limits apply to several kinds of input. Each lies well above real use."""
 
-MAX_SIDE = 4096  # of a model's input, in pixels
+MAX_SIDE = 4096  # the height or width of a model's input, in pixels
 MAX_PHOTO_BYTES = 1 << 30
 MAX_CLASSES = 1_000_000
-MAX_EXPANSION = 100  # what an archive unpacks to, in times its size
-_ALWAYS_UNPACKED = 200_000_000  # bytes
+MAX_EXPANSION = 100  # an archive's unpacked size divided by its packed size
+_MIN_UNPACKED_LIMIT = 200_000_000  # bytes that any archive may unpack to, however small it is
 
 TOO_DENSE = f"it unpacks to over {MAX_EXPANSION} times its size"
 
 
 def unpacked(size: int) -> int:
-    """The most bytes that an archive of `size` bytes may hold."""
-    return max(_ALWAYS_UNPACKED, MAX_EXPANSION * size)
+    """Return the most bytes that an archive of `size` bytes may unpack to."""
+    return max(_MIN_UNPACKED_LIMIT, MAX_EXPANSION * size)

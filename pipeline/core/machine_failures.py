@@ -13,42 +13,42 @@ from pipeline.core.errors import MachineError
 
 _OUT_OF_MEMORY = re.compile(
     r"(?i)out of memory|can(no|')t allocate memory|failed to allocate|bad_alloc|ALLOC(ATION)?_FAILED"
-    r"|CUBLAS_STATUS_NOT_INITIALIZED|unable to find an engine"  # how cuBLAS and cuDNN lack room to work in
+    r"|CUBLAS_STATUS_NOT_INITIALIZED|unable to find an engine"  # cuBLAS and cuDNN say this when memory is short
 )
-_OF_THE_GPU = re.compile(r"CUDA (driver |runtime )?error|CU(BLAS|DNN)_STATUS_")
-_OF_THE_CALL = re.compile(r"NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE")  # which the same GPU libraries say of a model
+_GPU_ERROR = re.compile(r"CUDA (driver |runtime )?error|CU(BLAS|DNN)_STATUS_")
+_BAD_CALL = re.compile(r"NOT_SUPPORTED|BAD_PARAM|INVALID_VALUE")  # these blame the model, not the GPU
 _ERRNOS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ESTALE)
-_OF_THE_SYSTEM = re.compile(rf"(\[Errno|\(os error) ({'|'.join(map(str, _ERRNOS))})[\])]|can't start new thread")
+_OS_ERROR = re.compile(rf"(\[Errno|\(os error) ({'|'.join(map(str, _ERRNOS))})[\])]|can't start new thread")
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Return whether the same work might succeed in smaller parts."""
+    """Return whether `error` or one of its causes is a lack of memory, so that smaller batches might work."""
     return any(
-        isinstance(one, MemoryError) or type(one).__name__ == "OutOfMemoryError" or _OUT_OF_MEMORY.search(str(one))
-        for one in _with_causes(error)
+        isinstance(exc, MemoryError) or type(exc).__name__ == "OutOfMemoryError" or _OUT_OF_MEMORY.search(str(exc))
+        for exc in _with_causes(error)
     )
 
 
 def raise_if_one(error: BaseException) -> None:
-    """Raise a `MachineError` if `error` says nothing about the model or the input."""
-    for one in _with_causes(error):
-        if isinstance(one, MachineError):
-            raise one
+    """Raise a `MachineError` if `error` is a failure of the machine and not of the model or the input."""
+    for exc in _with_causes(error):
+        if isinstance(exc, MachineError):
+            raise exc
     if is_out_of_memory(error):
         raise MachineError(
             f"The device ran out of memory: {_first_line(error)}",
-            "Free some, or choose another --device. Finished stages are cached.",
+            "Free some memory, or choose another --device. Finished stages are cached.",
         ) from error
-    for one in _with_causes(error):
-        text = str(one)
-        if type(one).__name__ == "AcceleratorError" or (_OF_THE_GPU.search(text) and not _OF_THE_CALL.search(text)):
+    for exc in _with_causes(error):
+        text = str(exc)
+        if type(exc).__name__ == "AcceleratorError" or (_GPU_ERROR.search(text) and not _BAD_CALL.search(text)):
             raise MachineError(
-                f"The GPU failed: {_first_line(one)}",
+                f"The GPU failed: {_first_line(exc)}",
                 "Check with nvidia-smi that it is free, or choose another --device. Finished stages are cached.",
             ) from error
-        if _OF_THE_SYSTEM.search(text):
+        if _OS_ERROR.search(text):
             raise MachineError(
-                f"This machine failed: {_first_line(one)}",
+                f"This machine failed: {_first_line(exc)}",
                 "Check its disk, its free space and its limits, and run the command again.",
             ) from error
 
@@ -72,6 +72,7 @@ def reported() -> Iterator[None]:
 
 
 def _with_causes(error: BaseException | None) -> Iterator[BaseException]:
+    """Yield the error, then each error in its chain of causes."""
     while error:
         yield error
         error = error.__cause__

@@ -1,4 +1,4 @@
-"""Progress on stderr: a bar on a terminal, an occasional log line anywhere else. And its end by Ctrl-C."""
+"""Shows progress on stderr, and makes sure that Ctrl-C stops a run."""
 
 import logging
 import signal
@@ -16,7 +16,10 @@ _interrupted = threading.Event()
 
 @contextmanager
 def remembering_interrupts() -> Iterator[None]:
-    """Some libraries swallow a Ctrl-C, or report it as another error. The run must not go on to publish."""
+    """Record any Ctrl-C during the block, so that `stop_if_interrupted` can raise it again.
+
+    Some libraries swallow a Ctrl-C or report it as another error, and the run must not go on to publish.
+    """
 
     def interrupt(*details: object) -> None:
         _interrupted.set()
@@ -26,22 +29,26 @@ def remembering_interrupts() -> Iterator[None]:
     if not in_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:  # as in a background job
         yield
         return
-    before = signal.signal(signal.SIGINT, interrupt)
+    previous_handler = signal.signal(signal.SIGINT, interrupt)
     try:
         yield
     finally:
-        signal.signal(signal.SIGINT, before)
+        signal.signal(signal.SIGINT, previous_handler)
         _interrupted.clear()
 
 
 def stop_if_interrupted() -> None:
+    """Raise `KeyboardInterrupt` if the user pressed Ctrl-C inside `remembering_interrupts`."""
     if _interrupted.is_set():
         raise KeyboardInterrupt
 
 
 @contextmanager
 def counting(unit: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yield a function that advances the count."""
+    """Show progress towards `total`, and yield a function that advances it by a given count.
+
+    A terminal gets a progress bar. Anything else gets an occasional log line.
+    """
     stop_if_interrupted()
     if sys.stderr.isatty():
         from rich.console import Console
@@ -53,13 +60,13 @@ def counting(unit: str, total: int) -> Iterator[Callable[[int], None]]:
             yield lambda count: bar.advance(task, count)
         return
 
-    done, last_line = 0, time.monotonic()
+    done, last_logged = 0, time.monotonic()
 
     def advance(count: int) -> None:
-        nonlocal done, last_line
+        nonlocal done, last_logged
         done += count
-        if time.monotonic() - last_line >= _SECONDS_BETWEEN_LINES:
+        if time.monotonic() - last_logged >= _SECONDS_BETWEEN_LINES:
             log.info("  %d of %d %s", done, total, unit)
-            last_line = time.monotonic()
+            last_logged = time.monotonic()
 
     yield advance

@@ -1,4 +1,4 @@
-"""The base class of every immutable record, and its part in a cache key."""
+"""Defines the base class of every immutable record, and how a record enters a cache key."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +7,9 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)  # a command uses few of them
+    """A `Record` is an immutable, validated set of fields. Its validator is built on first use."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)  # each command uses only a few
 
     def for_key(self) -> dict[str, Any]:
         """Return the fields that a cached result may depend on."""
@@ -16,6 +18,9 @@ class Record(BaseModel):
 
 @dataclass(frozen=True)
 class Location:
-    """A name that, like a path, is no part of a cache key. A cached record that repeats it gets the current one."""
+    """A `Location` is a name that, like a path, is left out of a cache key.
+
+    A cached record that repeats the name gets the current one when it is loaded.
+    """
 
     name: str

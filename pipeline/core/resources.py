@@ -1,4 +1,4 @@
-"""Where the shipped configs and templates are."""
+"""Locates the configs and card templates that ship with hubship."""
 
 from pathlib import Path
 

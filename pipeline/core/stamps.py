@@ -1,4 +1,4 @@
-"""Shows that files have not changed, without reading them. Another stamp only means that they must be read again."""
+"""Shows that files have not changed, without reading them. A new stamp only means that they must be read again."""
 
 import hashlib
 import os
@@ -8,16 +8,16 @@ from pathlib import Path
 from uuid import uuid4
 
 _SECOND = 10**9
-_CLOCK_TICK = _SECOND // 100  # the longest that a kernel's clock for files stands still
+_CLOCK_TICK = _SECOND // 100  # the coarsest resolution of a kernel's clock for file times
 
 
 def of(paths: Iterable[Path | str]) -> str:
     """Return a text that changes whenever one of the files is written or replaced. Call it before reading them.
 
-    It rests on the time of a file's last change of status, which no program can set back as `cp -p` does the time of
-    its last modification.
+    It relies on ctime, the time of a file's last status change. No program can set that back, as `cp -p` does with the
+    modification time.
     """
-    if os.name == "nt":  # which gives the time of creation in its place
+    if os.name == "nt":  # on Windows ctime is the time of creation, so no stamp may ever match
         return uuid4().hex
     digest, latest = hashlib.sha256(), 0
     for stat in map(os.stat, paths):

@@ -1,6 +1,6 @@
-"""Keeps a user's text from being read as a formula."""
+"""Keeps a user's text from being read as a spreadsheet formula."""
 
 
 def as_text(cell: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
+    """Return a CSV cell with an apostrophe in front if a spreadsheet would otherwise run it as a formula."""
     return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
