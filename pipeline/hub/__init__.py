@@ -1,1 +1,1 @@
-"""Every request to the Hugging Face Hub. All writes are in `upload`."""
+"""This package makes every request to the Hugging Face Hub. All writes are in `upload`."""

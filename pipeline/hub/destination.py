@@ -1,12 +1,11 @@
-"""What a destination repo holds now."""
+"""Reads the current state of a destination repo: its files, tags and pull requests."""
 
 import hashlib
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 
-from huggingface_hub import RepoFile, constants, get_session
+from huggingface_hub import Discussion, RepoFile, constants, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from pipeline.core.errors import MovedError, UnknownRepoError
@@ -14,17 +13,21 @@ from pipeline.core.filenames import MANIFEST
 from pipeline.hub import client, download
 from pipeline.hub.records import Audience
 
-PULL_REQUEST_TITLE = "hubship: "  # how the title of ours starts
+PULL_REQUEST_PREFIX = "hubship: "  # starts the title of every pull request that hubship opens
 
 
 @dataclass(frozen=True)
 class Head:
+    """A `Head` is a snapshot of a repo at one commit. `commit` is empty if the repo has no commits."""
+
     repo: str
     commit: str
     audience: Audience
-    files: dict[str, str | None]  # name to SHA-256, which the Hub lists for large files only
+    files: dict[str, str | None]  # each file's SHA-256, or None: the Hub lists it for large files only
 
     def content(self, name: str) -> bytes:
+        """Return the content of a file, or no bytes if the repo has no such file."""
+
         def fetch() -> bytes:
             with download.stream(client.writer(), self.repo, self.commit, name) as response:
                 return bytes(response.read())
@@ -32,17 +35,18 @@ class Head:
         return client.call(f"read {name} of {self.repo}", fetch) if name in self.files else b""
 
     def hashes(self, names: Iterable[str]) -> dict[str, str]:
-        """Of those that are there."""
-        there = {name: self.files[name] for name in names if name in self.files}
-        unlisted = served_hashes(self.repo, self.commit, [name for name, listed in there.items() if not listed])
-        return {name: listed or unlisted[name] for name, listed in there.items()}
+        """Return the SHA-256 of each of `names` that the repo has."""
+        present = {name: self.files[name] for name in names if name in self.files}
+        unlisted = served_hashes(self.repo, self.commit, [name for name, listed in present.items() if not listed])
+        return {name: listed or unlisted[name] for name, listed in present.items()}
 
     @cached_property
     def manifest(self) -> bytes:
+        """Return the repo's `release.json`, or no bytes if it has none."""
         return self.content(MANIFEST)
 
     def ignored(self, names: Iterable[str]) -> list[str]:
-        """Return those of `names` that the Hub would leave out of a commit, by the repo's `.gitignore`."""
+        """Return those of `names` that the Hub would leave out of a commit because of the repo's `.gitignore`."""
         if not (rules := self.content(".gitignore")):
             return []
         from pathspec import GitIgnoreSpec
@@ -51,7 +55,10 @@ class Head:
 
 
 def head(repo: str, revision: str | None = None) -> Head | None:
-    """None if there is no such repo, or none that this token may see."""
+    """Return the repo's state at `revision`, or None if the repo does not exist or this token cannot see it.
+
+    Raise `MovedError` if the Hub redirects the name to another repo.
+    """
     api = client.writer()
     try:
         info = client.call(f"read {repo}", lambda: api.model_info(repo, revision=revision))
@@ -68,6 +75,8 @@ def head(repo: str, revision: str | None = None) -> Head | None:
 
 
 def served_hashes(repo: str, commit: str, names: list[str]) -> dict[str, str]:
+    """Download the named files of a commit, bypassing every cache, and return the SHA-256 of each."""
+
     def sha256(name: str) -> str:
         digest = hashlib.sha256()
         with download.stream(client.writer(), repo, commit, name) as response:
@@ -75,39 +84,36 @@ def served_hashes(repo: str, commit: str, names: list[str]) -> dict[str, str]:
                 digest.update(chunk)
         return digest.hexdigest()
 
-    with ThreadPoolExecutor(8) as pool:
-        hashes = pool.map(lambda name: client.call(f"read {name} of {repo}", lambda: sha256(name)), names)
-        return dict(zip(names, hashes, strict=True))
+    return client.in_parallel(lambda name: client.call(f"read {name} of {repo}", lambda: sha256(name)), names)
 
 
 def has_tag(repo: str, tag: str) -> bool:
+    """Return whether the repo has a git tag of this name."""
     refs = client.call(f"list the tags of {repo}", lambda: client.writer().list_repo_refs(repo))
     return any(ref.name == tag for ref in refs.tags)
 
 
 def pull_request(repo: str, author: str | None) -> int | None:
-    """The oldest open one of ours."""
+    """Return the number of the oldest open pull request that hubship made, or None if there is none.
 
-    def numbers() -> list[int]:
+    If `author` is given, only that user's pull requests count.
+    """
+
+    def fetch() -> list[Discussion]:
         found = client.writer().get_repo_discussions(repo, discussion_type="pull_request", discussion_status="open")
-        return [
-            request.num
-            for request in found
-            if request.is_pull_request
-            and request.status == "open"
-            and request.title.startswith(PULL_REQUEST_TITLE)
-            and author in (None, request.author)
-        ]
+        return [request for request in found if request.is_pull_request and request.status == "open"]
 
-    return min(client.call(f"list the pull requests of {repo}", numbers), default=None)
+    requests = client.call(f"list the pull requests of {repo}", fetch)
+    ours = [request for request in requests if request.title.startswith(PULL_REQUEST_PREFIX)]
+    return min((request.num for request in ours if author in (None, request.author)), default=None)
 
 
 def validate_card(card: bytes) -> None:
-    """Ask the Hub whether it would take this card's metadata. That needs no token, and changes nothing."""
+    """Raise if the Hub would reject this card's metadata. Asking needs no token and changes nothing."""
 
     def request() -> None:
         body, headers = {"content": card.decode(), "repoType": "model"}, build_hf_headers(token=client.writer().token)
         hf_raise_for_status(get_session().post(f"{constants.ENDPOINT}/api/validate-yaml", json=body, headers=headers))
 
-    # Not `ModelCard.validate`, which sends its own rendering of the metadata and hides the Hub's status.
+    # `ModelCard.validate` would send its own rendering of the metadata, and would hide the HTTP status.
     client.call("publish the card", request)

@@ -1,9 +1,8 @@
-"""Reads of sources and datasets from the Hub, each pinned to a commit."""
+"""Downloads sources and datasets. Every read from the Hub is pinned to a commit."""
 
 import hashlib
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -22,18 +21,21 @@ from pipeline.hub import client
 
 
 def pin(repo: str, revision: str | None, kind: str = "model") -> str:
-    """The commit that `revision` names. Offline, or while the Hub is down, the one that it named last."""
+    """Return the commit that `revision` names.
+
+    Offline, or while the Hub is down or limits the rate, return the commit that it named last time.
+    """
 
     def resolve(**options: Any) -> str:
         return client.reader().resolve_revision(repo, repo_type=kind, revision=revision, **options).resolved
 
-    def ask() -> str:
+    def resolve_online() -> str:
         if kind == "dataset" and not constants.is_offline_mode():
             client.reader().auth_check(repo, repo_type=kind)  # a gated dataset shows its commits to everyone
         return resolve()
 
     try:
-        return client.call(f"download {repo}" if kind == "model" else f"read the dataset {repo}", ask)
+        return client.call(f"download {repo}" if kind == "model" else f"read the dataset {repo}", resolve_online)
     except (UnreachableError, QuotaError) as error:
         with suppress(RevisionResolutionError):
             commit = resolve(local_files_only=True)
@@ -43,6 +45,7 @@ def pin(repo: str, revision: str | None, kind: str = "model") -> str:
 
 
 def is_gated(repo: str, commit: str) -> bool:
+    """Return whether users must accept the model's terms before they can download it."""
     return bool(client.call(f"read {repo}", lambda: client.reader().model_info(repo, revision=commit)).gated)
 
 
@@ -56,11 +59,12 @@ def is_public(repo: str) -> bool:
 
 
 def may_be_repo(name: str) -> bool:
-    """Whether `name` reads as NS/NAME, and not as a mistyped local path, which is none of the Hub's business."""
+    """Return whether `name` looks like NS/NAME rather than a mistyped local path, which the Hub should not see."""
     return is_repo_id(name) and not Path(name).parent.is_dir()
 
 
 def is_repo_id(name: str) -> bool:
+    """Return whether `name` is a valid repo id with a namespace."""
     try:
         validate_repo_id(name)
     except ValueError:
@@ -69,32 +73,40 @@ def is_repo_id(name: str) -> bool:
 
 
 def listing(repo: str, commit: str, kind: str = "model") -> list[str]:
-    """Offline, the files of a model that were downloaded."""
-    config = constants.is_offline_mode() and kind == "model" and try_to_load_from_cache(repo, CONFIG, revision=commit)
-    if isinstance(config, str):
-        return [path.name for path in Path(config).parent.iterdir()]
+    """Return the names of the repo's files. For a model in offline mode, return those that were downloaded."""
+    if constants.is_offline_mode() and kind == "model":
+        config = try_to_load_from_cache(repo, CONFIG, revision=commit)
+        if isinstance(config, str):
+            return [path.name for path in Path(config).parent.iterdir()]
     return client.call(
         f"list the files of {repo}", lambda: client.reader().list_repo_files(repo, revision=commit, repo_type=kind)
     )
 
 
-def _file(repo: str, commit: str, kind: str, name: str, *, again: bool = False) -> Path:
-    return Path(client.reader().hf_hub_download(repo, name, revision=commit, repo_type=kind, force_download=again))
+def _fetch(repo: str, commit: str, kind: str, name: str, *, force: bool = False) -> Path:
+    """Return the path of a file in huggingface_hub's cache. Download it if it is missing or `force` is set."""
+    return Path(client.reader().hf_hub_download(repo, name, revision=commit, repo_type=kind, force_download=force))
 
 
 def weights(repo: str, commit: str, name: str) -> File:
-    """A large file, compared with the Hub's hash of it: the client never checks what it has cached."""
-    for again in (False, True):
-        path = client.call(f"download {name} from {repo}", partial(_file, repo, commit, "model", name, again=again))
-        # The client names a cached file after its ETag.
-        file, etag = File.at(path), path.readlink().name if path.is_symlink() else ""
-        if _has_etag(file, etag):
+    """Download a large file and check it against the Hub's hash. If they differ, download it once more.
+
+    huggingface_hub itself never checks a file that it has cached.
+    """
+    for force in (False, True):
+        path = client.call(f"download {name} from {repo}", partial(_fetch, repo, commit, "model", name, force=force))
+        if _matches_etag(file := File.at(path)):
             return file
     raise ServiceError(f"{name} from {repo} arrived damaged twice.", "Check HF_ENDPOINT and any proxy on the way.")
 
 
-def _has_etag(file: File, etag: str) -> bool:
-    """Return whether a 64-digit ETag is the file's: its SHA-256, or git's id of it in a repo that uses SHA-256."""
+def _matches_etag(file: File) -> bool:
+    """Return False if the cached file's ETag is a 64-digit hash that does not match its content.
+
+    Such an ETag is either the file's SHA-256 or, in a git repo that uses SHA-256, its blob id.
+    """
+    # huggingface_hub links a cached file to a blob that is named after its ETag.
+    etag = file.path.readlink().name if file.path.is_symlink() else ""
     if etag == file.sha256 or not re.fullmatch("[0-9a-f]{64}", etag):
         return True
     with file.path.open("rb") as stream:
@@ -102,17 +114,19 @@ def _has_etag(file: File, etag: str) -> bool:
 
 
 def optional(repo: str, commit: str, name: str, kind: str = "model") -> Path | None:
+    """Download a file and return its path. Return None if the repo lacks it or, offline, if the cache does."""
+
     def fetch() -> Path | None:
-        absent = LocalEntryNotFoundError if constants.is_offline_mode() else RemoteEntryNotFoundError
-        with suppress(absent):
-            return _file(repo, commit, kind, name)
+        not_found = LocalEntryNotFoundError if constants.is_offline_mode() else RemoteEntryNotFoundError
+        with suppress(not_found):
+            return _fetch(repo, commit, kind, name)
         return None
 
     return client.call(f"download {name} from {repo}", fetch)
 
 
 def url(address: str, folder: Path) -> File:
-    """A file from outside the Hub, so no token goes with the request."""
+    """Download a file from outside the Hub into `folder`. No token is sent with the request."""
     path, name = folder / (Path(urlsplit(address).path).name or "weights"), shown(address)
 
     def fetch() -> None:
@@ -126,11 +140,12 @@ def url(address: str, folder: Path) -> File:
 
 
 def is_url(address: str) -> bool:
+    """Return whether `address` is an HTTP or HTTPS URL."""
     return bool(re.match(r"(?i)https?://", address))
 
 
 def shown(address: str) -> str:
-    """A URL without its login and query, which may be secrets. Anything else stays as it is."""
+    """Return a URL without its login and query, which may be secrets. Any other text is returned unchanged."""
     if not is_url(address):
         return address
     parts = urlsplit(address)
@@ -138,18 +153,19 @@ def shown(address: str) -> str:
 
 
 def dataset_files(repo: str, commit: str, names: Sequence[str]) -> dict[str, Path]:
-    def fetch(name: str) -> Path:
-        return client.call(f"download the dataset {repo}", partial(_file, repo, commit, "dataset", name))
+    """Download the named files of a dataset in parallel, and return the path of each."""
 
-    with ThreadPoolExecutor(8) as pool:
-        return dict(zip(names, pool.map(fetch, names), strict=True))
+    def fetch(name: str) -> Path:
+        return client.call(f"download the dataset {repo}", partial(_fetch, repo, commit, "dataset", name))
+
+    return client.in_parallel(fetch, names)
 
 
 @contextmanager
 def stream(
     api: HfApi, repo: str, commit: str, name: str, kind: str = "model", headers: dict[str, str] | None = None
 ) -> Iterator[Any]:
-    """The bytes that the Hub serves now, past every local cache."""
+    """Yield the streaming response for a file as the Hub serves it now, bypassing every local cache."""
     url = hf_hub_url(repo, name, revision=commit, repo_type=kind)
     with get_session().stream("GET", url, headers=build_hf_headers(token=api.token, headers=headers)) as response:
         hf_raise_for_status(response)

@@ -1,4 +1,4 @@
-"""The licence entries that the Hub accepts in a card's metadata."""
+"""Checks a licence against what the Hub accepts in a card's metadata."""
 
 import difflib
 import re
@@ -6,7 +6,7 @@ import re
 from pipeline.core.errors import InputError
 from pipeline.hub.records import License
 
-# The list is closed. It is that of https://huggingface.co/docs/hub/repositories-licenses, without `unknown`.
+# The Hub accepts no other ids. This is https://huggingface.co/docs/hub/repositories-licenses without `unknown`.
 IDS = (
     "afl-3.0", "agpl-3.0", "apache-2.0", "apple-amlr", "apple-ascl", "artistic-2.0", "bigcode-openrail-m",
     "bigscience-bloom-rail-1.0", "bigscience-openrail-m", "bsd", "bsd-2-clause", "bsd-3-clause", "bsd-3-clause-clear",
@@ -20,13 +20,13 @@ IDS = (
     "odbl", "odc-by", "ofl-1.1", "openmdw-1.0", "openmdw-1.1", "openrail", "openrail++", "osl-3.0", "other", "pddl",
     "postgresql", "unlicense", "wtfpl", "zlib",
 )  # fmt: skip
-NAME = re.compile(r"[a-z0-9.-]+")
-LINK = re.compile(r"https?://\S+|LICENSE(\.\w+)?")
+_VALID_NAME = re.compile(r"[a-z0-9.-]+")
+_VALID_LINK = re.compile(r"https?://\S+|LICENSE(\.\w+)?")
 
 
 def as_name(text: str) -> str:
-    """Return the text in the letters that a `license_name` can have."""
-    return "-".join(NAME.findall(text.lower())) or "other"
+    """Return the text as a valid `license_name`: lower case, with a hyphen for each run of other characters."""
+    return "-".join(_VALID_NAME.findall(text.lower())) or "other"
 
 
 def require_valid(license: License) -> None:
@@ -35,17 +35,17 @@ def require_valid(license: License) -> None:
         nearest = difflib.get_close_matches(license.id, IDS, n=2)
         hint = f"Did you mean {' or '.join(nearest)}? " if nearest else ""
         raise InputError(
-            f"The Hub knows no licence {license.id}.",
+            f"The Hub does not know the licence {license.id}.",
             f"{hint}For one that it does not list, give `run` --license other, with card.license_name and "
             "card.license_link in a recipe.",
         )
-    if license.name and not NAME.fullmatch(license.name):
+    if license.name and not _VALID_NAME.fullmatch(license.name):
         raise InputError(
             f"The Hub takes only a-z, 0-9, - and . in a licence's name, and not {license.name!r}.",
             f"Set card.license_name to {as_name(license.name)}.",
         )
-    if license.link and not LINK.fullmatch(license.link):
+    if license.link and not _VALID_LINK.fullmatch(license.link):
         raise InputError(
-            f"The licence's link {license.link!r} is no web address.",
+            f"The licence's link {license.link!r} is not a web address.",
             "Set card.license_link to an https URL, or to LICENSE if the repo has that file.",
         )

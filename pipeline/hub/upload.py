@@ -1,4 +1,4 @@
-"""Every write to the Hub."""
+"""Every write to the Hub is made here."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -13,11 +13,13 @@ from pipeline.hub.destination import Head
 
 
 def create(repo: str, *, public: bool) -> None:
+    """Create a model repo. If it already exists, leave it as it is."""
+
     def request() -> None:
         try:
             client.writer().create_repo(repo, private=not public)
         except HfHubHTTPError as error:
-            # Not exist_ok=True, which also swallows a 403.
+            # `exist_ok=True` would also swallow a 403.
             if error.response.status_code != 409:
                 raise
 
@@ -33,25 +35,30 @@ def commit(
     revision: str | None,
     create_pr: bool,
 ) -> CommitInfo:
-    """One attempt, which the Hub refuses if `parent` is no longer the head. It may land even though it fails."""
+    """Upload the files in `write` and delete those in `remove`, in one commit on top of `parent`.
+
+    This makes a single attempt, which the Hub refuses if `parent` is no longer the head. The commit may land even if
+    this raises, so the caller must look at the repo again before it retries.
+    """
     api = client.writer()
     additions = [CommitOperationAdd(name, it.path if isinstance(it, File) else it) for name, it in write.items()]
-    where: dict[str, Any] = {"revision": revision, "create_pr": create_pr}
-    api.preupload_lfs_files(parent.repo, additions, free_memory=False, **where)
-    # The client would commit the rest without a word, and has no public way to ask.
+    branch_options: dict[str, Any] = {"revision": revision, "create_pr": create_pr}
+    api.preupload_lfs_files(parent.repo, additions, free_memory=False, **branch_options)
+    # huggingface_hub would silently commit the other files, and has no public way to ask which ones it ignores.
     if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
         raise ignored_error(parent.repo, ignored)
     for name, content in write.items():
         if isinstance(content, File) and not content.is_unchanged():
             raise CheckError(f"{name} changed while it was uploaded. Nothing was published.", "Build the folder again.")
     operations: list[Any] = [*additions, *map(CommitOperationDelete, remove)]
-    done: CommitInfo = api.create_commit(
-        parent.repo, operations, commit_message=message, parent_commit=parent.commit or None, **where
+    info: CommitInfo = api.create_commit(
+        parent.repo, operations, commit_message=message, parent_commit=parent.commit or None, **branch_options
     )
-    return done
+    return info
 
 
 def ignored_error(repo: str, names: Iterable[str]) -> CheckError:
+    """Return the error for files of a release that the repo's `.gitignore` excludes."""
     return CheckError(
         f"The .gitignore of {repo} would keep files of the release out of the commit: {', '.join(names)}.",
         "Remove those patterns from it, or choose another --repo.",
@@ -59,11 +66,12 @@ def ignored_error(repo: str, names: Iterable[str]) -> CheckError:
 
 
 def tag(repo: str, name: str, commit: str) -> None:
-    """Leaves an existing tag where it is; the caller looks."""
+    """Tag a commit. An existing tag of that name stays where it is, so the caller must check where it points."""
     client.call(f"tag {repo}", lambda: client.writer().create_tag(repo, tag=name, revision=commit, exist_ok=True))
 
 
 def close_pull_request(repo: str, number: int, comment: str) -> None:
+    """Close a pull request with a comment."""
     client.call(
         f"close a pull request of {repo}",
         lambda: client.writer().change_discussion_status(repo, number, "closed", comment=comment),

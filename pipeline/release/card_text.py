@@ -1,4 +1,4 @@
-"""A finished card as text: its parts, its outline for a later merge, and the repo that its snippets load."""
+"""Works on the text of a finished model card: splits it, outlines it for a later merge, and points it at a repo."""
 
 import hashlib
 import re
@@ -8,62 +8,77 @@ import yaml
 
 from pipeline.core.records import Record
 
-# Stored cards hold this sentence, so `for_repo` must go on knowing it.
+# Do not reword this: cards in existing release folders contain it, and `for_repo` must find it to remove it.
 LOCAL_HINT = "Run these from the directory that holds this folder."
 
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SNIPPET = re.compile(r"^```python\n.*?^```$", re.DOTALL | re.MULTILINE)
-_LOADED = re.compile(r'(\bmodel=|^repo = |(?:from_pretrained|create_model)\(\s*)"(?:[^"\\\n]|\\.)+"', re.MULTILINE)
+_MODEL_NAME = re.compile(r'(\bmodel=|^repo = |(?:from_pretrained|create_model)\(\s*)"(?:[^"\\\n]|\\.)+"', re.MULTILINE)
 
 
 class Card(NamedTuple):
-    header: str
+    """A `Card` is a model card split into its front matter, that front matter parsed, and the lines of its body."""
+
+    header: str  # the YAML front matter as it was written
     metadata: dict[str, Any]
     lines: list[str]
 
 
 class Outline(Record):
-    """Enough of a card to tell later what others changed in it. Digests, since the text names the repo's owner."""
+    """An `Outline` records enough of a card to tell later what other people changed in it.
+
+    It holds digests of the lines instead of their text, because the text names the repo's owner.
+    """
 
     metadata: dict[str, Any]
-    lines: str
+    lines: str  # the digest of each line of the body, separated by spaces
 
 
 def split(content: bytes) -> Card:
+    """Parse a card. Raise `ValueError` or `yaml.YAMLError` unless it is UTF-8 with valid metadata."""
     text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
     found = _HEADER.match(text)
     header, body = (found[1].rstrip(), text[found.end() :].strip("\n")) if found else ("", text.strip("\n"))
     metadata = yaml.safe_load(header) or {}
     if not isinstance(metadata, dict):
-        raise ValueError("the metadata is no mapping")
+        raise ValueError("the metadata is not a mapping")
     return Card(header, metadata, body.split("\n") if body else [])
 
 
 def join(header: str, lines: list[str]) -> bytes:
+    """Return the card that has this YAML front matter and these lines as its body."""
     return "\n".join(["---", header, "---", "", *lines, ""]).encode()
 
 
 def digest(line: str) -> str:
+    """Return a short hash of a line, ignoring trailing whitespace."""
     return hashlib.sha256(line.rstrip().encode()).hexdigest()[:8]
 
 
 def outline(content: bytes) -> Outline:
+    """Return the outline of a card."""
     card = split(content)
     return Outline(metadata=card.metadata, lines=" ".join(map(digest, card.lines)))
 
 
 def for_repo(content: bytes, repo: str) -> bytes:
-    """Edits the text, since the templates of a later hubship would render another card than the one that was built."""
+    """Return the card with code snippets that load the model from `repo`.
+
+    This edits the text instead of rendering it again, because the templates of a later hubship would give a different
+    card from the one that was built.
+    """
     text = content.decode().replace(f"{LOCAL_HINT}\n\n", "")
 
-    def named(code: re.Match[str]) -> str:
-        return _LOADED.sub(lambda found: f'{found[1]}"{"hf-hub:" * ("create_model" in found[1])}{repo}"', code[0])
+    def point_at_repo(found: re.Match[str]) -> str:
+        scheme = "hf-hub:" if "create_model" in found[1] else ""
+        return f'{found[1]}"{scheme}{repo}"'
 
-    return _with_valid_lineage(_SNIPPET.sub(named, text).encode(), repo)
+    text = _SNIPPET.sub(lambda snippet: _MODEL_NAME.sub(point_at_repo, snippet[0]), text)
+    return _with_valid_lineage(text.encode(), repo)
 
 
 def _with_valid_lineage(content: bytes, repo: str) -> bytes:
-    """Return the card without `repo` as its own base model, and without a merge of fewer than two."""
+    """Return the card without `repo` as its own base model, and without a merge of fewer than two models."""
     card = split(content)
     stated = card.metadata.get("base_model") or []
     stated = [stated] if isinstance(stated, str) else stated
@@ -79,5 +94,5 @@ def _with_valid_lineage(content: bytes, repo: str) -> bytes:
 
 
 def escape(value: Any) -> str:
-    """Keep text that is not ours from being read as Markdown or HTML."""
+    """Return the value on one line, escaped so that text from outside hubship is not read as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&~$#@:]|(?<=www)\.)", r"\\\1", " ".join(str(value).split()))

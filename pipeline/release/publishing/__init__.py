@@ -1,1 +1,1 @@
-"""From a finished folder to a commit on the Hub, around the work of everyone else who edits the repo."""
+"""This package commits a finished release folder to the Hub, and preserves other people's work in the repo."""

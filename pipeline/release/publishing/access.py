@@ -1,4 +1,4 @@
-"""Where a release goes, and whether this token may put it there."""
+"""Decides which repo a release goes to, and whether the token may write to it."""
 
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -15,11 +15,15 @@ type Account = Callable[[], Mapping[str, Any]]
 
 
 def account() -> Account:
-    """Asks the Hub on first use, and once for all models: it limits this request strictly."""
+    """Return a function that gives the details of the token's account.
+
+    It asks the Hub on first use and only once for all models, because the Hub limits this request strictly.
+    """
     return cache(lambda: client.call("sign in", lambda: client.writer().whoami()))
 
 
 def require_token(settings: Publish) -> None:
+    """Raise if there are no credentials to publish with."""
     if not client.may_write():
         raise InputError(
             f"Pushing{f' to {settings.repo}' if settings.repo else ''} needs a Hub token, and there is none.",
@@ -28,32 +32,32 @@ def require_token(settings: Publish) -> None:
 
 
 def repo_for(settings: Publish, name: str, user: Account) -> str:
-    """Return the repo that a release called `name` goes to. Without a namespace, that is the token's owner."""
+    """Return the repo that a release called `name` goes to. The default namespace is that of the token's owner."""
     repo = settings.repo or f"{user()['name']}/"
     return repo + name if repo.endswith("/") else repo
 
 
 def locate(settings: Publish, name: str, user: Account) -> Destination:
-    """`name` is the repo's where the settings give only a namespace."""
+    """Return the release's destination. `name` becomes the repo's name unless the settings give one."""
     repo = repo_for(settings, name, user)
     if not download.is_repo_id(repo):
-        raise InputError(f"The Hub takes no repo named {repo}.", "Give --repo NS/NAME.")
+        raise InputError(f"{repo} is not a valid name for a repo on the Hub.", "Give --repo NS/NAME.")
     if (trusted := credentials.trusted_repo()) and trusted.lower() != repo.lower() and not settings.dry_run:
         raise InputError(f"HF_OIDC_RESOURCE is {trusted}, so its token cannot write to {repo}.", "Make them the same.")
-    # A trusted publisher has no account to ask for.
+    # A trusted publisher has no user account to look up.
     author = user()["name"] if settings.pr and not trusted and client.may_write() else None
     log.info("destination: %s", repo)
     return Destination.model_validate(dict(settings, repo=repo, unnamed=not settings.names_its_repo, author=author))
 
 
 def require_write(target: Destination, head: Head | None, user: Account) -> None:
-    """Raise if the token would be refused, as far as that shows without writing."""
-    if credentials.trusted_repo():  # the Hub gave the token for this very repo
+    """Raise if the token may not write to the destination, as far as that can be known without writing."""
+    if credentials.trusted_repo():  # the Hub issued the token for this very repo
         if not head:
             raise RefusedError(f"{target.repo} does not exist.", "A trusted publisher cannot create it; do that first.")
-    elif head and (target.tag or not target.pr):  # anyone may propose, but not tag
+    elif head and (target.tag or not target.pr):  # anyone may open a pull request, but a tag needs write access
         client.call(f"write to {target.repo}", lambda: client.writer().auth_check(target.repo, write=True))
-    elif _token(user()).get("role") == "read":
+    elif _token_info(user()).get("role") == "read":
         raise RefusedError(
             f"Cannot write to {target.repo}: the Hub gives this token read access only.",
             "Set HF_TOKEN to a write token.",
@@ -61,12 +65,16 @@ def require_write(target: Destination, head: Head | None, user: Account) -> None
 
 
 def require_create(target: Destination, user: Account) -> None:
-    """Raise if the repo cannot be created. Where only the Hub knows, asking it costs an empty repo."""
+    """Raise if the repo cannot be created.
+
+    If the account's details leave that in doubt, the only test is to create it, which leaves an empty repo.
+    """
     if not _surely_may_create(user(), target.repo.partition("/")[0]):
         upload.create(target.repo, public=bool(target.public))
 
 
-def _token(user: Mapping[str, Any]) -> Mapping[str, Any]:
+def _token_info(user: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Return the role and scopes of the token, from the account's details."""
     return dict(user.get("auth", {}).get("accessToken", {}))
 
 
@@ -79,9 +87,10 @@ def create(target: Destination) -> Head:
 
 
 def _surely_may_create(user: Mapping[str, Any], namespace: str) -> bool:
-    token = _token(user)
-    writable = [org["name"] for org in user.get("orgs", []) if org.get("roleInOrg") in ("admin", "write")]
-    if namespace not in (user["name"], *writable):
+    """Return whether the account's details show that the token can create a repo in `namespace`."""
+    token = _token_info(user)
+    writable_orgs = [org["name"] for org in user.get("orgs", []) if org.get("roleInOrg") in ("admin", "write")]
+    if namespace not in (user["name"], *writable_orgs):
         return False
     return token.get("role") != "fineGrained" or any(
         scope.get("entity", {}).get("name") == namespace and "repo.write" in scope.get("permissions", [])

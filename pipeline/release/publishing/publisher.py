@@ -1,7 +1,4 @@
-"""Look at the repo, commit what is missing, and after any doubt look again."""
-
-from dataclasses import dataclass, field
-from pathlib import Path
+"""Pushes a release: inspects the repo, commits what is missing, and after any doubt inspects it again."""
 
 from huggingface_hub import constants
 
@@ -22,32 +19,33 @@ DRY_RUN = "this is a dry run"
 
 
 def deliver(release: Release, target: Destination, cache: Cache, account: Account) -> Delivery:
+    """Publish the release, read the commit back and tag it if asked. In a dry run, only report what would change."""
     release = release.named(target.repo)
     if target.dry_run:
         return Delivery(changes=_preview(release, target, account), published=None)
 
     require_publishable(release)
-    push = _Push(release, target)
-    published, done = client.call(f"commit to {target.repo}", push.attempt)
-    # Also when nothing changed, or a rerun would pass a commit that failed here. A commit is immutable,
-    # so one success is enough.
-    key = [published.url, published.commit, done.hashes]
-    cache.step("read-back", key, Record, lambda work: _read_back(work, published, done.hashes))
+    sent: list[Update] = []
+    published, applied = client.call(f"commit to {target.repo}", lambda: _attempt(release, target, sent))
+    # Read back even if nothing changed, or a rerun would accept a commit that failed this check before.
+    # A commit is immutable, so a success is cached.
+    key = [published.url, published.commit, applied.hashes]
+    cache.step("read-back", key, Record, lambda work: _read_back(published, applied.hashes))
     if target.tag:
         published = _tag(release, published, target.tag)
-    return Delivery(changes=push.sent[-1].changes if push.sent else done.changes, published=published)
+    return Delivery(changes=sent[-1].changes if sent else applied.changes, published=published)
 
 
 def _preview(release: Release, target: Destination, account: Account) -> Changes:
-    """Return what a push would change, and why it would be refused. It asks all that a push asks before it writes."""
+    """Return what a push would change, and why it would be refused, if so. Make every check that precedes a write."""
     try:
         main = destination.head(target.repo)
     except MovedError as error:
         return Changes(repo=target.repo, added=(), changed=(), removed=(), refusal=str(error))
-    head, _, planned = _next_step(release, target, main)
+    head, _, planned = _plan_commit(release, target, main)
     try:
         require_publishable(release)
-        _require_harmless(release, target, head, planned)
+        _require_allowed(release, target, head, planned)
         if client.may_write():
             access.require_write(target, main, account)
     except (CheckError, InputError, RefusedError) as error:
@@ -55,8 +53,8 @@ def _preview(release: Release, target: Destination, account: Account) -> Changes
     return planned.changes
 
 
-def _next_step(release: Release, target: Destination, main: Head | None) -> tuple[Head | None, int | None, Update]:
-    """The head to commit on, the pull request that it belongs to, and the commit."""
+def _plan_commit(release: Release, target: Destination, main: Head | None) -> tuple[Head | None, int | None, Update]:
+    """Return the head to commit on, the number of the open pull request that it belongs to, and the commit."""
     planned = update.plan(release, target.repo, main)
     if main and target.pr and not planned.is_empty and (number := destination.pull_request(target.repo, target.author)):
         head = destination.head(target.repo, f"refs/pr/{number}")
@@ -65,21 +63,22 @@ def _next_step(release: Release, target: Destination, main: Head | None) -> tupl
 
 
 def require_publishable(release: Release) -> None:
-    """Raise if no repo may take the release."""
+    """Raise if the release may not be published to any repo."""
     release.require_claim()
     rules.require_labels(release.document["source"].get("notes", ()))
     licences.require_valid(release.license)
 
 
 def warn_if_unpublishable(release: Release) -> None:
-    """Give a dry run's verdict where there is no destination to report on."""
+    """Warn if any push of the release would be refused. This serves a dry run that has no destination."""
     try:
         require_publishable(release)
     except (CheckError, InputError) as error:
         log.warning("A push would be refused. %s", error)
 
 
-def _require_harmless(release: Release, target: Destination, head: Head | None, planned: Update) -> None:
+def _require_allowed(release: Release, target: Destination, head: Head | None, planned: Update) -> None:
+    """Raise if the planned commit breaks a publishing rule, the tag is taken, or the Hub rejects the card."""
     rules.require_licence(release.license, rules.audience(target, head))
     rules.require_fitting(target, head, release.identity, release.files)
     rules.require_consent(target, planned.foreign)
@@ -89,65 +88,74 @@ def _require_harmless(release: Release, target: Destination, head: Head | None, 
         destination.validate_card(card)
 
 
-@dataclass
-class _Push:
-    release: Release
-    target: Destination
-    sent: list[Update] = field(default_factory=list)  # any of them may have landed
+def _attempt(release: Release, target: Destination, sent: list[Update]) -> tuple[Published, Update]:
+    """Commit whatever the repo lacks of the release, and return the outcome and the plan that led to it.
 
-    def attempt(self) -> tuple[Published, Update]:
-        release, target = self.release, self.target
-        if not (main := destination.head(target.repo)):
-            _require_harmless(release, target, None, update.plan(release, target.repo, None))  # so no empty repo stays
-            main = access.create(target)
-        head, number, planned = _next_step(release, target, main)
-        if not head:
-            raise ServiceError(f"{target.repo} is gone.", "Run the command again.")
-        _require_harmless(release, target, head, planned)
+    This is safe to repeat, because every attempt starts from the repo's current state. Each commit is appended
+    to `sent` before it is tried, because even a failed one may have landed.
+    """
+    if not (main := destination.head(target.repo)):
+        # Check before creating the repo, so that a refusal leaves no empty one behind.
+        _require_allowed(release, target, None, update.plan(release, target.repo, None))
+        main = access.create(target)
+    head, pr_number, planned = _plan_commit(release, target, main)
+    if not head:
+        raise ServiceError(f"{target.repo} disappeared during the push.", "Run the command again.")
+    _require_allowed(release, target, head, planned)
 
-        commit = head.commit
-        if not planned.is_empty:
-            self.sent.append(planned)
-            opens = target.pr and not number
-            message = (destination.PULL_REQUEST_TITLE if opens else "") + release.title
-            revision = f"refs/pr/{number}" if number else None
-            done = upload.commit(
-                head, planned.write, planned.changes.removed, message, revision=revision, create_pr=opens
-            )
-            commit, number = done.oid, number or done.pr_num
-            # No parent guards the opening of a pull request: a slow earlier attempt or another job may have been first.
-            if opens and number and (first := destination.pull_request(target.repo, target.author) or number) < number:
-                upload.close_pull_request(target.repo, number, f"A duplicate of #{first}.")
-                return self.attempt()
+    commit = head.commit
+    if not planned.is_empty:
+        sent.append(planned)
+        opens_pr = target.pr and not pr_number
+        message = (destination.PULL_REQUEST_PREFIX if opens_pr else "") + release.title
+        revision = f"refs/pr/{pr_number}" if pr_number else None
+        info = upload.commit(
+            head, planned.write, planned.changes.removed, message, revision=revision, create_pr=opens_pr
+        )
+        commit, pr_number = info.oid, pr_number or info.pr_num
+        # The parent commit does not stop a second pull request from being opened, and a slow earlier attempt
+        # or another job may have been first.
+        oldest = destination.pull_request(target.repo, target.author) if opens_pr and pr_number else None
+        if oldest and pr_number and oldest < pr_number:
+            upload.close_pull_request(target.repo, pr_number, f"A duplicate of #{oldest}.")
+            return _attempt(release, target, sent)
 
-        url = f"{constants.ENDPOINT}/{target.repo}"
-        return Published(
-            repo=target.repo,
-            commit=commit,
-            url=f"{url}/discussions/{number}" if number else url,
-            private=main.audience == "private",
-            changed=bool(self.sent),
-            pull_request=number,
-        ), planned
+    url = f"{constants.ENDPOINT}/{target.repo}"
+    return Published(
+        repo=target.repo,
+        commit=commit,
+        url=f"{url}/discussions/{pr_number}" if pr_number else url,
+        private=main.audience == "private",
+        changed=bool(sent),
+        pull_request=pr_number,
+    ), planned
 
 
 def _tag(release: Release, published: Published, tag: str) -> Published:
+    """Tag the published commit unless the tag exists, and return `published` with the tag and the commit it is on."""
     if not destination.has_tag(published.repo, tag):
         upload.tag(published.repo, tag, published.commit)
     commit = _tagged_commit(release, published.repo, tag, published.commit)
     return published.model_copy(update={"tag": tag, "commit": commit})
 
 
-def _tagged_commit(release: Release, repo: str, tag: str, holding: str | None) -> str:
-    """`holding` is a commit with the release. The tag may be on an earlier one, from before a maintainer's edit."""
+def _tagged_commit(release: Release, repo: str, tag: str, release_commit: str | None) -> str:
+    """Return the commit that the tag is on, or raise if that commit does not hold the release.
+
+    `release_commit` is a commit known to hold the release, or None if there is none yet. The tag may be on an earlier
+    commit that also holds it, from before a maintainer's edit.
+    """
     tagged = destination.head(repo, tag)
-    if tagged and holding and (tagged.commit == holding or update.plan(release, repo, tagged).is_empty):
+    if tagged and release_commit and (tagged.commit == release_commit or update.plan(release, repo, tagged).is_empty):
         return tagged.commit
     raise rules.tag_taken(repo, tag, tagged)
 
 
-def _read_back(work: Path, published: Published, hashes: dict[str, str]) -> Record:
-    """Download the commit's files and compare. The Hub's listing would only repeat the hashes that we sent."""
+def _read_back(published: Published, hashes: dict[str, str]) -> Record:
+    """Download the commit's files, and raise unless they have these hashes.
+
+    The Hub's file listing would not do, because it only repeats the hashes that were sent.
+    """
     log.info("  reading the commit back")
     served = destination.served_hashes(published.repo, published.commit, list(hashes))
     if wrong := [name for name in hashes if served[name] != hashes[name]]:

@@ -1,4 +1,4 @@
-"""The commit that would make a repo hold a release."""
+"""Plans the commit that would make a repo hold a release."""
 
 from dataclasses import dataclass
 
@@ -14,36 +14,43 @@ from pipeline.release.stored import Release
 
 @dataclass(frozen=True)
 class Update:
+    """An `Update` is a planned commit: the files to write, and what that changes in the repo."""
+
     write: dict[str, File | bytes]
     changes: Changes
-    foreign: list[str]  # other people's work that it would replace
-    hashes: dict[str, str]  # of the release's files afterwards
+    foreign: list[str]  # other people's files and card edits that the commit would replace
+    hashes: dict[str, str]  # the hash that each file of the release has after the commit
 
     @property
     def is_empty(self) -> bool:
+        """Return whether the repo already holds the release, so that there is nothing to commit."""
         return not (self.write or self.changes.removed)
 
 
 def plan(release: Release, repo: str, head: Head | None) -> Update:
-    head = head or Head(repo, "", "private", {})
-    previous = head.manifest
-    ours = listed_hashes(previous)
-    there = head.hashes({*release.files, *ours})
+    """Return the commit that turns `head` into the release. `head` is None if the repo does not exist yet.
 
-    card, clashes = release.card, list[str]()
-    if CARD in there and there[CARD] != ours.get(CARD):
-        card, clashes = card_merge.merge(manifest.outline_in(previous), head.content(CARD), release.card)
+    If someone else wrote or edited the repo's card, their text is merged into the new card.
+    """
+    head = head or Head(repo, "", "private", {})
+    recorded = listed_hashes(head.manifest)  # what the previous release published
+    current = head.hashes({*release.files, *recorded})
+
+    card, conflicts = release.card, list[str]()
+    if CARD in current and current[CARD] != recorded.get(CARD):
+        card, conflicts = card_merge.merge(manifest.outline_in(head.manifest), head.content(CARD), release.card)
     files = release.files | {CARD: card}
     hashes = {name: manifest.sha256(content) for name, content in files.items()}
-    write = {name: content for name, content in sorted(files.items()) if there.get(name) != hashes[name]}
+    write = {name: content for name, content in sorted(files.items()) if current.get(name) != hashes[name]}
 
-    foreign = {name for name in write.keys() & there.keys() - {CARD} if there[name] != ours.get(name)}
-    foreign.update(rules.foreign_weights(head) if write.keys() & rules.OUR_WEIGHTS else ())
+    foreign = {name for name in write.keys() & current.keys() - {CARD} if current[name] != recorded.get(name)}
+    if write.keys() & rules.OUR_WEIGHTS:
+        foreign.update(rules.foreign_weights(head))
     changes = Changes(
         repo=repo,
-        added=tuple(name for name in write if name not in there),
-        changed=tuple(name for name in write if name in there),
-        # An edited file has become its editor's.
-        removed=tuple(sorted(name for name in ours if name not in files and there.get(name) == ours[name])),
+        added=tuple(name for name in write if name not in current),
+        changed=tuple(name for name in write if name in current),
+        # A file of the previous release that someone has edited is now theirs, so it stays.
+        removed=tuple(sorted(name for name in recorded if name not in files and current.get(name) == recorded[name])),
     )
-    return Update(write, changes, [*sorted(foreign), *(f"in {CARD}, {clash}" for clash in clashes)], hashes)
+    return Update(write, changes, [*sorted(foreign), *(f"in {CARD}, {conflict}" for conflict in conflicts)], hashes)
