@@ -2,8 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 
 from huggingface_hub import Discussion, RepoFile, constants, get_session
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
@@ -24,23 +23,31 @@ class Head:
     commit: str
     audience: Audience
     files: dict[str, str | None]  # each file's SHA-256, or None: the Hub lists it for large files only
+    _downloaded: dict[str, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def content(self, name: str) -> bytes:
-        """Return the content of a file, or no bytes if the repo has no such file."""
+        """Return the content of a file, or no bytes if the repo has no such file.
+
+        A commit never changes, so each file is downloaded only once.
+        """
 
         def fetch() -> bytes:
             with download.stream(client.writer(), self.repo, self.commit, name) as response:
                 return bytes(response.read())
 
-        return client.call(f"read {name} of {self.repo}", fetch) if name in self.files else b""
+        if name in self.files and name not in self._downloaded:
+            self._downloaded[name] = client.call(f"read {name} of {self.repo}", fetch)
+        return self._downloaded.get(name, b"")
 
     def hashes(self, names: Iterable[str]) -> dict[str, str]:
-        """Return the SHA-256 of each of `names` that the repo has."""
-        present = {name: self.files[name] for name in names if name in self.files}
-        unlisted = served_hashes(self.repo, self.commit, [name for name, listed in present.items() if not listed])
-        return {name: listed or unlisted[name] for name, listed in present.items()}
+        """Return the SHA-256 of each of `names` that the repo has. Small files are downloaded to be hashed."""
 
-    @cached_property
+        def sha256(name: str) -> str:
+            return self.files[name] or hashlib.sha256(self.content(name)).hexdigest()
+
+        return client.in_parallel(sha256, [name for name in names if name in self.files])
+
+    @property
     def manifest(self) -> bytes:
         """Return the repo's `release.json`, or no bytes if it has none."""
         return self.content(MANIFEST)

@@ -203,3 +203,14 @@ def test_two_racing_publishers_mix_nothing(meet_at, pr, same, hub, token, micro_
     assert len({result.commit for result in results}) == (1 if same else 2)
     assert len(repo.commits) == (1 if pr else 2 if same else 3)
     assert [pull.status for pull in repo.pulls] == (["open", "closed"] if pr else [])
+
+
+def test_the_repos_manifest_and_edited_card_are_downloaded_once(push, hub, other_release):
+    push()
+    repo = hub.repos[REPO]
+    edited = repo.commit(repo.files | {"README.md": repo.files["README.md"] + b"\nMaintained by us.\n"})
+    assert push(folder=other_release).status == 0
+    assert repo.files["README.md"].endswith(b"Maintained by us.\n")
+    for name in ("release.json", "README.md"):
+        assert hub.requests.count(("GET", f"/{REPO}/resolve/{edited}/{name}")) == 1
+        assert hub.requests.count(("GET", f"/{REPO}/resolve/{repo.head}/{name}")) == 1  # the read-back
