@@ -77,14 +77,19 @@ def warn_if_unpublishable(release: Release) -> None:
         log.warning("A push would be refused. %s", error)
 
 
-def _require_allowed(release: Release, target: Destination, head: Head | None, planned: Update) -> None:
-    """Raise if the planned commit breaks a publishing rule, the tag is taken, or the Hub rejects the card."""
+def _require_allowed(
+    release: Release, target: Destination, head: Head | None, planned: Update, accepted_card: bytes | None = None
+) -> None:
+    """Raise if the planned commit breaks a publishing rule, the tag is taken, or the Hub rejects the card.
+
+    `accepted_card` is a card that the Hub has just accepted, so it need not be asked about that one again.
+    """
     rules.require_licence(release.license, rules.audience(target, head))
     rules.require_fitting(target, head, release.identity, release.files)
     rules.require_consent(target, planned.foreign)
     if head and target.tag and destination.has_tag(target.repo, target.tag):
         _tagged_commit(release, target.repo, target.tag, head.commit if planned.is_empty else None)
-    if isinstance(card := planned.write.get(CARD), bytes):
+    if isinstance(card := planned.write.get(CARD), bytes) and card != accepted_card:
         destination.validate_card(card)
 
 
@@ -94,14 +99,16 @@ def _attempt(release: Release, target: Destination, sent: list[Update]) -> tuple
     This is safe to repeat, because every attempt starts from the repo's current state. Each commit is appended
     to `sent` before it is tried, because even a failed one may have landed.
     """
+    accepted_card = None
     if not (main := destination.head(target.repo)):
         # Check before creating the repo, so that a refusal leaves no empty one behind.
         _require_allowed(release, target, None, update.plan(release, target.repo, None))
+        accepted_card = release.card
         main = access.create(target)
     head, pr_number, planned = _plan_commit(release, target, main)
     if not head:
         raise ServiceError(f"{target.repo} disappeared during the push.", "Run the command again.")
-    _require_allowed(release, target, head, planned)
+    _require_allowed(release, target, head, planned, accepted_card)
 
     commit = head.commit
     if not planned.is_empty:

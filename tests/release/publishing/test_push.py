@@ -214,3 +214,18 @@ def test_the_repos_manifest_and_edited_card_are_downloaded_once(push, hub, other
     for name in ("release.json", "README.md"):
         assert hub.requests.count(("GET", f"/{REPO}/resolve/{edited}/{name}")) == 1
         assert hub.requests.count(("GET", f"/{REPO}/resolve/{repo.head}/{name}")) == 1  # the read-back
+
+
+@pytest.mark.parametrize("card_appears", [False, True])
+def test_a_new_repos_card_is_validated_again_only_if_it_changed(card_appears, push, hub):
+    def add_their_card(method, path):
+        if card_appears and path == "/api/repos/create":
+            hub.repos[REPO].commit({"README.md": b"Theirs."})
+
+    hub.after = add_their_card
+    assert push().status == 0
+    paths = [path for _, path in hub.requests]
+    # huggingface_hub validates the card too, but only after the upload.
+    created, uploaded = paths.index("/api/repos/create"), paths.index(f"/api/models/{REPO}/preupload/main")
+    assert paths[:created].count("/api/validate-yaml") == 1
+    assert paths[created:uploaded].count("/api/validate-yaml") == (1 if card_appears else 0)
