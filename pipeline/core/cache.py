@@ -40,10 +40,8 @@ def versions() -> dict[str, str]:
 @cache
 def code_hash() -> str:
     """Return a hash of hubship's source code. It is part of every key, because installs from git share a version."""
-    digest = hashlib.sha256()
-    for path in sorted(resources.PACKAGE.rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+    source = b"".join(path.read_bytes() for path in sorted(resources.PACKAGE.rglob("*.py")))
+    return hashlib.sha256(source).hexdigest()
 
 
 def _gpu_hint() -> list[object]:

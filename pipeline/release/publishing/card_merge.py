@@ -47,11 +47,9 @@ def _merge_value(path: str, base: Any, theirs: Any, ours: Any, conflicts: list[s
 
     None stands for an absent key. `path` is the top-level key that the value lies under.
     """
-    if theirs in (base, ours):
-        return ours
-    if ours == base:
+    if ours == base and theirs != base:  # only they changed it
         return theirs
-    if theirs is None:  # they removed what we have changed since
+    if theirs in (base, ours, None):  # None means that they removed a value that we have changed since
         return ours
     sides = (base, theirs, ours)
     if all(isinstance(side, dict | None) for side in sides):
