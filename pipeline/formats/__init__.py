@@ -1,1 +1,1 @@
-"""Model files of other ecosystems. Nothing here imports torch."""
+"""This package reads and writes model files. Only its module `tensors` imports torch."""

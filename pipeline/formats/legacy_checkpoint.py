@@ -29,7 +29,7 @@ _ELEMENT_BYTES = {
     }.items()
     for name in names
 } | {"torch.storage UntypedStorage": 1}
-_PIECE_BYTES = 16_000_000
+_CHUNK_BYTES = 16_000_000
 
 
 def is_legacy(path: Path) -> bool:
@@ -51,41 +51,42 @@ def repacked(path: Path) -> Iterator[Path]:
 
 
 def _repack(old: BinaryIO, archive: zipfile.ZipFile) -> None:
+    """Copy the pickled object and each storage from the old file into the archive."""
     for _ in ("magic number", "version", "machine"):
-        deque(pickletools.genops(old), maxlen=0)
-    content, element_bytes = _object(old)
+        deque(pickletools.genops(old), maxlen=0)  # skips one pickle
+    content, element_bytes = _convert_pickle(old)
     archive.writestr("archive/version", "3")
     archive.writestr("archive/data.pkl", content)
     for key in [value for _, value, _ in pickletools.genops(old) if isinstance(value, str)]:
         if key not in element_bytes or len(count := old.read(8)) < 8:
             raise ValueError("its list of tensors does not fit its content")
-        left = int.from_bytes(count, "little") * element_bytes.pop(key)
+        remaining = int.from_bytes(count, "little") * element_bytes.pop(key)
         with archive.open(f"archive/data/{key}", "w", force_zip64=True) as member:
-            while left:
-                if not (piece := old.read(min(left, _PIECE_BYTES))):
+            while remaining:
+                if not (chunk := old.read(min(remaining, _CHUNK_BYTES))):
                     raise ValueError("it ends within a tensor")
-                left -= member.write(piece)
+                remaining -= member.write(chunk)
 
 
-def _object(old: BinaryIO) -> tuple[bytes, dict[str, int]]:
+def _convert_pickle(old: BinaryIO) -> tuple[bytes, dict[str, int]]:
     """Return the next pickle as the zip format has it, and the size of an element in each storage that it refers to.
 
     A reference is the tuple ("storage", type, key, device, size, None). The zip format's lacks the None.
     """
     start, cuts, element_bytes = old.tell(), [], {}
     memo: dict[Any, Any] = {}
-    recent: deque[tuple[str, Any, Any]] = deque(maxlen=6)  # each opcode's name, value and place in the file
-    for opcode, value, place in pickletools.genops(old):
+    recent: deque[tuple[str, Any, Any]] = deque(maxlen=6)  # each opcode's name, value and offset in the file
+    for opcode, value, offset in pickletools.genops(old):
         if opcode.name.endswith("PUT") and recent:
             memo[value] = recent[-1][1]
             continue
         if opcode.name == "BINPERSID":
-            names, values, places = zip(*recent, strict=True)
+            names, values, offsets = zip(*recent, strict=True)
             if names[4:] != ("NONE", "TUPLE") or values[0] not in _ELEMENT_BYTES:
                 raise ValueError("it refers to a whole model, or to part of a storage, where a state dict has tensors")
             element_bytes[values[1]] = _ELEMENT_BYTES[values[0]]
-            cuts.append(places[4])
-        recent.append((opcode.name, memo.get(value) if opcode.name.endswith("GET") else value, place))
+            cuts.append(offsets[4])  # the offset of the one-byte NONE opcode
+        recent.append((opcode.name, memo.get(value) if opcode.name.endswith("GET") else value, offset))
     end = old.tell()
     old.seek(start)
     pieces = [old.read(cut + 1 - old.tell())[:-1] for cut in cuts]

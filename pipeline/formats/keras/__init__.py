@@ -1,1 +1,1 @@
-"""Keras weight files, read with h5py alone."""
+"""This package reads Keras weight files with h5py alone, so Keras need not be installed."""

@@ -1,4 +1,4 @@
-"""Keras' convolution, batch norm and dense layers under PyTorch's names, and in its order of axes."""
+"""Convert Keras' convolution, batch norm and dense layers to PyTorch's tensor names and order of axes."""
 
 from collections.abc import Iterable
 from typing import Any, Literal
@@ -13,7 +13,10 @@ Kind = Literal["convolution", "depthwise", "separable", "batch norm", "dense"]
 
 
 def kind(layer: Layer) -> Kind | None:
-    """By its tensors, since a file of weights only names no classes, and a subclass has any name."""
+    """Return what kind of layer this is, or None if it cannot be converted.
+
+    The tensors decide, since a file of weights only may not name the classes, and a subclass can have any name.
+    """
     roles = layer.weights.keys() - {"bias"}
     if {"moving_mean", "moving_variance"} <= layer.weights.keys() <= set(BATCH_NORM):
         return "batch norm"
@@ -27,38 +30,48 @@ def kind(layer: Layer) -> Kind | None:
 
 
 def tensors(layer: Layer, prefix: str) -> Arrays:
-    """Empty for a layer of any other kind. A separable convolution becomes a `depthwise` and a `pointwise` one."""
-    if not (which := kind(layer)):
+    """Return the layer's entries in a PyTorch state dict, under `prefix`. There are none for an unknown kind.
+
+    A separable convolution becomes two convolutions, `depthwise` and `pointwise`.
+    """
+    if not (layer_kind := kind(layer)):
         return {}
-    own = {role: np.asarray(dataset[()], np.float32) for role, dataset in layer.weights.items()}
-    if which == "batch norm":
-        mean = own["moving_mean"]
-        found: Arrays = {
-            "weight": own.get("gamma", np.ones_like(mean)),
-            "bias": own.get("beta", np.zeros_like(mean)),
+    weights = {role: np.asarray(dataset[()], np.float32) for role, dataset in layer.weights.items()}
+    if layer_kind == "batch norm":
+        mean = weights["moving_mean"]
+        state: dict[str, NDArray[Any] | None] = {
+            "weight": weights.get("gamma", np.ones_like(mean)),
+            "bias": weights.get("beta", np.zeros_like(mean)),
             "running_mean": mean,
-            "running_var": own["moving_variance"],
+            "running_var": weights["moving_variance"],
             "num_batches_tracked": np.zeros((), np.int64),
         }
-        return {f"{prefix}.{name}": array for name, array in found.items()}
-    biased: Arrays = {"bias": own.pop("bias")} if "bias" in own else {}
-    if which == "separable":
-        found = {"depthwise.weight": _per_channel(own["depthwise_kernel"])}
-        found |= {"pointwise.weight": _kernel(own["pointwise_kernel"])}
-        found |= {f"pointwise.{name}": array for name, array in biased.items()}
+    elif layer_kind == "separable":
+        state = {"depthwise.weight": _torch_depthwise(weights["depthwise_kernel"])}
+        state |= {"pointwise.weight": _torch_kernel(weights["pointwise_kernel"]), "pointwise.bias": weights.get("bias")}
     else:
-        found = {"weight": (_per_channel if which == "depthwise" else _kernel)(*own.values())} | biased
-    return {f"{prefix}.{name}": array for name, array in found.items()}
+        bias = weights.pop("bias", None)
+        (kernel,) = weights.values()
+        state = {
+            "weight": _torch_depthwise(kernel) if layer_kind == "depthwise" else _torch_kernel(kernel),
+            "bias": bias,
+        }
+    return {f"{prefix}.{name}": array for name, array in state.items() if array is not None}
 
 
 def by_keras_names(layers: Iterable[Layer]) -> Arrays:
+    """Return a PyTorch state dict of all convertible layers, with the layers' Keras names as its prefixes."""
     return {key: t for layer in layers for key, t in tensors(layer, layer.name.replace("/", ".")).items()}
 
 
-def _kernel(kernel: NDArray[Any]) -> NDArray[Any]:
-    """From (..., in, out) to (out, in, ...). The same move suits a transposed convolution in both libraries."""
+def _torch_kernel(kernel: NDArray[Any]) -> NDArray[Any]:
+    """Move the axes from (..., in, out) to (out, in, ...).
+
+    The same move suits a transposed convolution, whose channel axes are swapped in both libraries.
+    """
     return np.ascontiguousarray(np.moveaxis(kernel, (-1, -2), (0, 1)))
 
 
-def _per_channel(kernel: NDArray[Any]) -> NDArray[Any]:
-    return _kernel(kernel.reshape(*kernel.shape[:-2], 1, -1))
+def _torch_depthwise(kernel: NDArray[Any]) -> NDArray[Any]:
+    """Reshape a depthwise kernel from (..., channels, multiplier) to (channels * multiplier, 1, ...)."""
+    return _torch_kernel(kernel.reshape(*kernel.shape[:-2], 1, -1))

@@ -1,4 +1,4 @@
-"""What a Keras file holds."""
+"""Summarise a Keras file for the `inspect` command."""
 
 from pipeline.formats.keras import darknet, mapping
 from pipeline.formats.keras.file import KerasFile
@@ -6,7 +6,7 @@ from pipeline.formats.records import KerasLayer, KerasReport
 
 
 def describe(file: KerasFile) -> KerasReport:
-    """Reads no tensor."""
+    """Return the file's layout, its layers and their shapes, and whether it is a Darknet-53. No tensor is read."""
     try:
         darknet.find(file)
         misfit = None

@@ -1,1 +1,1 @@
-"""ncnn's `.param` and `.bin`: reading, editing, writing and running them."""
+"""This package reads, edits, writes and runs ncnn models: a graph in a `.param`, and weights in a `.bin`."""

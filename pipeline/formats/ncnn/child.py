@@ -1,4 +1,7 @@
-"""The ncnn runtime, as a process that answers pickled calls. It is run as a script, and imports nothing of ours."""
+"""Run the ncnn runtime in a process of its own, which answers pickled calls from `runtime.py`.
+
+This file is run as a script, and imports nothing from hubship.
+"""
 
 import os
 import pickle
@@ -8,77 +11,93 @@ from typing import Any
 
 import ncnn
 
-_SECONDS = 600  # for one call
+_TIMEOUT_SECONDS = 600  # the time limit for one call
 
 
 class _Session:
-    """A call that fails ends the process, since the runtime can crash on whatever follows a failure."""
+    """The methods of a session are the calls that the parent can make.
+
+    A call that fails ends the process, since the runtime can crash on whatever follows a failure.
+    """
 
     def open(self, text: str) -> None:
+        """Create a network from the text of a `.param`, with the half-precision options off."""
         self.net = net = ncnn.Net()
         for option in ("fp16_storage", "fp16_packed", "fp16_arithmetic", "bf16_storage", "bf16_packed"):
             setattr(net.opt, f"use_{option}", False)
-        _require(net.load_param_mem(text))
+        _exit_on_error(net.load_param_mem(text))
 
-    def arrays(self, most: int) -> list[list[tuple[int, bool]]]:
-        """For each layer, the length of each array that it reads, and whether that has a tag. Stops past `most`."""
-        found: list[list[tuple[int, bool]]] = []
+    def arrays(self, max_values: int) -> list[list[tuple[int, bool]]]:
+        """Return the arrays that each layer reads, each as its length and whether it has a tag.
+
+        Stop after an array that is empty or that takes the total past `max_values`. The layers are left with dummy
+        weights.
+        """
+        requests: list[list[tuple[int, bool]]] = []
 
         class Recorder(ncnn.ModelBin):  # type: ignore[misc]
+            """The recorder stands in for a `.bin`, and notes each array that a layer asks for."""
+
             total = 0
 
             def load(self, count: int, kind: int) -> Any:
-                found[-1].append((count, kind == 0))
+                """Note the request and return a dummy array. A `kind` of 0 asks for a tagged array."""
+                requests[-1].append((count, kind == 0))
                 self.total += count
-                if self.total > most or count < 1:
+                if self.total > max_values or count < 1:
                     raise OverflowError
                 array = ncnn.Mat(count)
-                if kind:  # a layer may compute with these; the large tagged ones it only keeps
+                if kind:  # a layer may compute with a raw array as it loads, but only stores the large tagged ones
                     array.fill(1.0)
                 return array
 
         recorder = Recorder()
         for layer in self.net.layers():
-            found.append([])
+            requests.append([])
             try:
-                _require(layer.load_model(recorder))
+                _exit_on_error(layer.load_model(recorder))
             except OverflowError:
                 break
-        return found
+        return requests
 
     def load(self, path: str) -> None:
-        _require(self.net.load_model(path))
+        """Load the weights from the `.bin` at `path`."""
+        _exit_on_error(self.net.load_model(path))
 
     def feed(self, inputs: dict[str, Any]) -> None:
-        """Each input is contiguous fp32 without a batch axis."""
+        """Start a run on these inputs. Each is a contiguous fp32 array without a batch axis."""
         self.extractor = self.net.create_extractor()
         for name, array in inputs.items():
-            _require(self.extractor.input(name, ncnn.Mat(array).clone()))
+            _exit_on_error(self.extractor.input(name, ncnn.Mat(array).clone()))
 
     def extract(self, name: str, values: bool) -> Any:
+        """Compute the blob `name`, and return its values if `values` is true, or else its shape."""
         status, blob = self.extractor.extract(name)
-        _require(status or blob.empty())
+        _exit_on_error(status or blob.empty())
         array = blob.numpy()
         return array.copy() if values else array.shape
 
 
-def _require(status: int) -> None:
+def _exit_on_error(status: int) -> None:
+    """End the process if ncnn returned a status other than 0."""
     if status:
         print(f"status {int(status)}", file=sys.stderr, flush=True)
         os._exit(1)
 
 
 def _serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to report
+    """Answer calls from standard input on standard output, until the parent closes the pipe."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent reports Ctrl-C
     answers, session = os.fdopen(os.dup(1), "wb"), _Session()
-    os.dup2(2, 1)  # whatever the runtime prints is no answer
+    os.dup2(2, 1)  # what the runtime prints goes to stderr, so that it cannot corrupt the answers
     calls = os.fdopen(0, "rb")
+    alarm = getattr(signal, "alarm", lambda seconds: 0)  # Windows has none
     while calls.peek(1):
         name, arguments = pickle.load(calls)
-        getattr(signal, "alarm", int)(_SECONDS)
+        alarm(_TIMEOUT_SECONDS)
         pickle.dump(getattr(session, name)(*arguments), answers)
         answers.flush()
-        getattr(signal, "alarm", int)(0)
+        alarm(0)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""An ncnn model in memory."""
+"""Read, edit, run and write a whole ncnn model."""
 
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -22,10 +22,13 @@ from pipeline.formats.records import Shape
 
 @dataclass
 class Model:
+    """A model is a list of layers, in the order in which they run. The list and its layers may be edited."""
+
     layers: list[Layer]
     _spelling: param.Spelling = field(default_factory=param.Spelling, repr=False, compare=False)
 
     def __getitem__(self, name: str) -> Layer:
+        """Return the layer with this name."""
         for layer in self.layers:
             if layer.name == name:
                 return layer
@@ -33,28 +36,36 @@ class Model:
 
     @property
     def inputs(self) -> list[str]:
+        """Return the names of the model's inputs."""
         return [name for layer in self.layers if layer.type == "Input" for name in layer.outputs]
 
     @property
     def outputs(self) -> list[str]:
+        """Return the names of the model's outputs, which are the layer outputs that no layer reads."""
         used = {name for layer in self.layers for name in layer.inputs}
         return [name for layer in self.layers for name in layer.outputs if name not in used]
 
     def blobs(self) -> list[Blob]:
+        """Return every array of weights, in the order of the `.bin`."""
         return [blob for layer in self.layers for blob in layer.weights.values()]
 
     def store_as(self, storage: Literal["fp32", "fp16"]) -> None:
-        """Changes every array whose type the format leaves open, but for those in int8."""
+        """Convert the weights to `storage` in place. Arrays in int8 stay, as do raw ones, which must be fp32."""
         for layer in self.layers:
             for name, blob in layer.weights.items():
                 if blob.storage not in ("raw", "int8", storage):
                     layer.weights[name] = Blob.of(blob.array, storage)
 
     def write(self, path: str | Path) -> None:
-        """The `.param`, and the `.bin` beside it. Nothing is written if an edit left the two at odds."""
+        """Write the `.param` to `path`, and the `.bin` beside it.
+
+        Nothing is written if an edit left a layer's parameters and weights inconsistent.
+        """
         target = Path(path).expanduser()
         if not suffixes.is_param(target.name):
-            raise InputError(f"{target} is no .param.", "Give a name with that ending; the .bin is put beside it.")
+            raise InputError(
+                f"{target} does not end in .param.", "Give a name with that ending; the .bin is put beside it."
+            )
         text = self._checked_text()
         with (
             reporting_file_errors(),
@@ -65,12 +76,15 @@ class Model:
             self._write_weights(weights)
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
-        """Every output, for inputs without a batch axis. An image is (channels, height, width)."""
+        """Run the model and return every output by name.
+
+        Inputs have no batch axis, so an image is (channels, height, width).
+        """
         if inputs.keys() != set(self.inputs):
             raise InputError(f"The model's inputs are {', '.join(self.inputs)}.", "Give an array for each of them.")
         try:
             with self.loaded() as loaded:
-                if problem := self.attempt(loaded, inputs):
+                if problem := self.try_run(loaded, inputs):
                     raise RefusedError(problem)
                 return loaded.values(self.outputs)
         except RefusedError as error:
@@ -78,21 +92,25 @@ class Model:
 
     @contextmanager
     def loaded(self) -> Iterator[Runtime]:
+        """Yield a runtime that has loaded the model as it is now, with any edits."""
         with tempfile.TemporaryDirectory() as folder:
             self._write_weights(weights := Path(folder, "model.bin"))
             with runtime.started(self._checked_text(), weights) as loaded:
                 yield loaded
 
-    def attempt(self, loaded: Runtime, inputs: Mapping[str, ArrayLike]) -> str | None:
-        """Runs layer by layer, and says what is wrong before one would get a shape that it cannot take."""
-        if odd := [name for name, array in inputs.items() if not (0 < np.ndim(array) <= 4 and np.size(array))]:
-            return f"its input {odd[0]} must have one to four axes, and no empty one"
+    def try_run(self, loaded: Runtime, inputs: Mapping[str, ArrayLike]) -> str | None:
+        """Run the model layer by layer, and return None if every layer gets a shape that it can take.
+
+        Otherwise stop before the first layer that does not, and return the reason.
+        """
+        if invalid := [name for name, array in inputs.items() if not (0 < np.ndim(array) <= 4 and np.size(array))]:
+            return f"its input {invalid[0]} must have one to four axes, and no empty one"
         loaded.feed(inputs)
-        found: dict[str, Shape] = {}
+        blob_shapes: dict[str, Shape] = {}
         for layer in self.layers:
-            if problem := shapes.misfit(layer, [found[name] for name in layer.inputs]):
+            if problem := shapes.input_problem(layer, [blob_shapes[name] for name in layer.inputs]):
                 return problem
-            found |= {name: loaded.shape(name) for name in layer.outputs}
+            blob_shapes |= {name: loaded.shape(name) for name in layer.outputs}
         return None
 
     def _write_weights(self, path: Path) -> None:
@@ -100,6 +118,7 @@ class Model:
             stream.writelines(blob.data for blob in self.blobs())
 
     def _checked_text(self) -> str:
+        """Return the text of the `.param`, after checking that ncnn accepts it and that the weights fit it."""
         try:
             param.parse(text := self._spelling.render(self.layers))
             wanted = _arrays(text, sum(blob.size for blob in self.blobs()))
@@ -112,14 +131,17 @@ class Model:
                     for side in (arrays, held)
                 )
                 raise InputError(
-                    f"By its parameters {layer.name} reads {reads} values, and it has {has} values.",
+                    f"According to its parameters, {layer.name} reads {reads} values, and it has {has} values.",
                     "Change its parameters and its weights together.",
                 )
         return text
 
 
 def read(path: Path) -> Model:
-    """`path` is the `.param`."""
+    """Return the model from the `.param` at `path` and the `.bin` beside it.
+
+    Raise `InputError` if either is malformed, or if they do not belong together.
+    """
     try:
         if path.stat().st_size > param.MAX_BYTES:
             raise ValueError(f"it is over {param.MAX_BYTES // 10**6} MB")
@@ -136,23 +158,23 @@ def read(path: Path) -> Model:
             f"ncnn cannot load {path}: {error}.", "Check that layer's line. A custom layer cannot be read."
         ) from None
 
-    rest, remedy = content, f"Check that it is whole, and that it was made with {path.name}."
+    rest, remedy = content, f"Check that it is complete, and that it was made with {path.name}."
     for layer, arrays in zip(layers, wanted, strict=False):
         blobs = []
         for count, tagged in arrays:
             if count < 1:
                 raise InputError(f"In {path}, {layer.name} asks for {count} weights.", "Correct its parameters.")
-            if not (blob := Blob.at(rest, count, tagged=tagged)):
+            if not (blob := Blob.parse(rest, count, tagged=tagged)):
                 raise InputError(f"{weights} ends after {len(content):,} bytes, within the layer {layer.name}.", remedy)
             blobs.append(blob)
             rest = rest[len(blob.data) :]
-        layer.adopt(blobs)
+        layer.set_weights(blobs)
     if rest:
         raise InputError(f"{weights} has {len(rest):,} bytes more than its layers read.", remedy)
     return Model(layers, spelling)
 
 
 def _arrays(text: str, most: int) -> list[list[tuple[int, bool]]]:
-    """The runtime says what each layer reads, so no type needs a table of ours. It stops past `most` values."""
+    """Ask the runtime which arrays each layer reads, so that hubship needs no table of layer types for that."""
     with runtime.started(text) as started:
         return started.arrays(most)

@@ -1,4 +1,4 @@
-"""What an ncnn model is, from its files and from running it."""
+"""Describe an ncnn model from its files and from trial runs."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -14,27 +14,31 @@ from pipeline.formats.records import NcnnReport, Shape
 
 
 def describe(model: Model, given: Mapping[str, Shape] | None = None) -> NcnnReport:
-    """`given` are shapes for its inputs; without them, it runs at the first usual size that it takes."""
+    """Run the model on random input, and return a report of its layers, weights and shapes.
+
+    `given` holds shapes for its inputs. Without it, the model runs at the first guessed size that it accepts.
+    """
     guesses = trial.guesses(model)
     rounds = [[guesses[0] | dict(given)]] if given else [guesses]
-    if not given and trial.may_upscale(model):  # which can take minutes at a usual size
+    if not given and trial.may_upscale(model):  # an upscaler can take minutes at a usual size, so try small ones first
         rounds.insert(0, trial.guesses(model, small=True))
     try:
         with Trials(model) as trials:
             for candidates in rounds:
                 trials.problems.clear()
                 first = trials.first(candidates)
-                if scale := _scale(trials, first) if first else None:
+                scale = _scale(trials, first) if first else None
+                if scale:
                     break
     except RefusedError as error:
         raise InputError(f"ncnn cannot load the model: {error}.", "Check that its two files belong together.") from None
 
     inputs, outputs = (first.inputs, first.outputs) if first else ({}, {})
-    tagged = Counter[str]()
+    values_by_storage = Counter[str]()
     for blob in model.blobs():
-        tagged[blob.storage] += blob.size
-    del tagged["raw"]
-    readers = trial.readers(model)
+        values_by_storage[blob.storage] += blob.size
+    del values_by_storage["raw"]  # always fp32, whatever the model's precision
+    readers = trial.first_readers(model)
     convolution = next((layer for layer in model.layers if layer.type in shapes.CONVOLUTIONS), None)
     return NcnnReport(
         layers=len(model.layers),
@@ -43,7 +47,7 @@ def describe(model: Model, given: Mapping[str, Shape] | None = None) -> NcnnRepo
         parameters=sum(
             blob.size for layer in model.layers for name, blob in layer.weights.items() if not name.endswith("_scales")
         ),
-        precision=max(tagged, key=tagged.__getitem__, default="fp32"),
+        precision=max(values_by_storage, key=values_by_storage.__getitem__, default="fp32"),
         arrays=Counter(blob.storage for blob in model.blobs()),
         in_channels=_channels(inputs)
         or (readers[model.inputs[0]].width if len(model.inputs) == len(readers) == 1 else None),
@@ -58,12 +62,15 @@ def describe(model: Model, given: Mapping[str, Shape] | None = None) -> NcnnRepo
 
 
 def _channels(blobs: Mapping[str, Shape]) -> int | None:
-    """Of a lone image or vector."""
+    """Return the number of channels if `blobs` is a single image or vector, and otherwise None."""
     return next((shape[0] for shape in blobs.values() if len(blobs) == 1 and len(shape) in (1, 3)), None)
 
 
 def _scale(trials: Trials, first: Trial) -> float | None:
-    """From two sizes, since unpadded convolutions take a fixed margin off every input."""
+    """Return the factor by which the model enlarges an image, or None if it is not an upscaler.
+
+    The factor comes from runs at two sizes, since unpadded convolutions take a fixed margin off every input.
+    """
     if len(first.inputs) != 1 or len(first.outputs) != 1:
         return None
     ((name, before),), (image,) = first.inputs.items(), first.outputs.values()
@@ -75,4 +82,6 @@ def _scale(trials: Trials, first: Trial) -> float | None:
     after, (grown,) = second.inputs[name], second.outputs.values()
     ratios = {(grown.shape[axis] - image.shape[axis]) / (after[axis] - before[axis]) for axis in (-2, -1)}
     ratio = ratios.pop()
-    return None if ratios or ratio < 1 else int(ratio) if ratio.is_integer() else ratio
+    if ratios or ratio < 1:  # the two axes differ, or the image shrinks
+        return None
+    return int(ratio) if ratio.is_integer() else ratio

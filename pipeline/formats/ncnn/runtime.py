@@ -1,4 +1,4 @@
-"""Calls into the ncnn runtime, which lives in a child process because bad input can crash it."""
+"""Call the ncnn runtime, which runs in a child process because bad input can crash it."""
 
 import pickle
 import subprocess
@@ -18,29 +18,39 @@ type Array = NDArray[np.float32]
 
 
 class RefusedError(Exception):
-    """What the runtime said as it gave up. That runtime takes no further call."""
+    """The runtime failed or crashed, and takes no further calls. The message is what it printed, or how it ended."""
 
 
 class Runtime:
-    """The half-precision options are off, so that every processor computes the same."""
+    """A runtime is the connection to one child process, which holds one network.
 
-    def __init__(self, process: subprocess.Popen[bytes], said: IO[bytes]) -> None:
-        self._process, self._said = process, said
+    Its half-precision options are off, so that every processor computes the same result.
+    """
 
-    def arrays(self, most: int) -> list[list[tuple[int, bool]]]:
-        return list(self.call("arrays", most))
+    def __init__(self, process: subprocess.Popen[bytes], stderr: IO[bytes]) -> None:
+        self._process, self._stderr = process, stderr
+
+    def arrays(self, max_values: int) -> list[list[tuple[int, bool]]]:
+        """Return the arrays that each layer reads, each as its length and whether it has a tag.
+
+        The list ends early after an array that is empty or that takes the total past `max_values`.
+        """
+        return list(self.call("arrays", max_values))
 
     def feed(self, inputs: Mapping[str, ArrayLike]) -> None:
+        """Start a run on these inputs, which have no batch axis."""
         self.call("feed", {name: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()})
 
     def shape(self, blob: str) -> tuple[int, ...]:
-        """Ask in the layers' order, since a blob is freed once it is used."""
+        """Compute a blob and return its shape. Ask in the layers' order, since a blob is freed once it is used."""
         return tuple(self.call("extract", blob, False))
 
     def values(self, blobs: Iterable[str]) -> dict[str, Array]:
+        """Compute these blobs and return their values by name."""
         return {blob: self.call("extract", blob, True) for blob in blobs}
 
     def call(self, name: str, *arguments: object) -> Any:
+        """Call a method of the child's session and return its result, or raise `RefusedError` if the child ends."""
         assert self._process.stdin and self._process.stdout  # noqa: PT018
         try:
             pickle.dump((name, arguments), self._process.stdin)
@@ -49,21 +59,24 @@ class Runtime:
         except EOFError, BrokenPipeError, pickle.UnpicklingError:
             status = self._process.wait()
             machine_failures.raise_if_killed("ncnn", status)
-            self._said.seek(0)
-            lines = self._said.read(20_000).decode(errors="replace").splitlines() or [f"status {status}"]
-            said = lines[-1] if lines[0].startswith("Traceback") else lines[0]
-            raise RefusedError(f"it crashed with signal {-status}" if status < 0 else said[:300]) from None
+            self._stderr.seek(0)
+            lines = self._stderr.read(20_000).decode(errors="replace").splitlines() or [f"status {status}"]
+            reason = lines[-1] if lines[0].startswith("Traceback") else lines[0]
+            raise RefusedError(f"it crashed with signal {-status}" if status < 0 else reason[:300]) from None
 
 
 @contextmanager
 def started(text: str, weights: Path | None = None) -> Iterator[Runtime]:
-    """With the `.param` in `text`, and with the `.bin` at `weights`."""
+    """Yield a runtime that has loaded the `.param` in `text`, and the `.bin` at `weights` if that is given.
+
+    The child process is killed when the block ends.
+    """
     extras.require("An ncnn model", "ncnn", extra="ncnn")
     command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
-    with tempfile.TemporaryFile() as said:
-        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=said)
+    with tempfile.TemporaryFile() as stderr:
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr)
         try:
-            runtime = Runtime(process, said)
+            runtime = Runtime(process, stderr)
             runtime.call("open", text)
             if weights:
                 runtime.call("load", str(weights))

@@ -1,4 +1,7 @@
-"""Names, defaults and shapes of the common layer types. Any other type is read and written without them."""
+"""List the parameters and weights of ncnn's common layer types, with their names, defaults and shapes.
+
+A layer of any other type can still be read and written, with ids for its parameters and flat arrays.
+"""
 
 from ast import literal_eval
 from functools import cache
@@ -6,7 +9,8 @@ from typing import NamedTuple
 
 type Value = int | float | str | list[int] | list[float]
 
-# id:name=default. A default that is a name stands for that parameter's value, and `[.]` for an empty list of floats.
+# Each parameter is written `id:name=default`. A default that is a name stands for the value of that other parameter.
+# A dot in the default marks a float, so `[.]` is an empty list of floats.
 _ROW = "0:num_output=0 1:kernel_w=0 2:dilation_w=1 3:stride_w=1 4:pad_left=0 15:pad_right=pad_left"
 _WINDOW = f"{_ROW} 11:kernel_h=kernel_w 12:dilation_h=dilation_w 13:stride_h=stride_w"
 _WINDOW += " 14:pad_top=pad_left 16:pad_bottom=pad_top"
@@ -63,7 +67,8 @@ _PARAMETERS = {
     "UnaryOp": "0:op_type=0",
 }
 
-# In the file's order: name[shape]?switch. In a shape, -1 is whatever is left. A dimension of 0 is absent.
+# Each array is written `name[shape]?switch`, in the order of the `.bin`. It exists only if its switch is not 0, and is
+# flat if it has no shape. In a shape, -1 is inferred from the array's length, and a dimension of 0 is left out.
 _BIAS_AND_SCALES = "bias?bias_term weight_scales input_scales output_scales"
 _KERNEL = f"weight[num_output,-1,kernel_h,kernel_w] {_BIAS_AND_SCALES}"
 _WEIGHTS = {
@@ -91,31 +96,34 @@ _WEIGHTS = {
 
 
 class Parameter(NamedTuple):
+    """A parameter has an id in the `.param`, a default and a number type."""
+
     id: int
-    default: Value  # a string is the name of the parameter that it follows
+    default: Value  # a string names the parameter whose value is the default
     is_float: bool
 
 
 @cache
 def parameters(layer_type: str) -> dict[str, Parameter]:
-    found = {}
+    """Return the parameters of a layer type by name. There are none for a type that is not listed here."""
+    by_name = {}
     for entry in _PARAMETERS.get(layer_type, "").split():
         id, name, default = entry.replace(":", "=").split("=")
         value = default if default.isidentifier() else literal_eval(default.replace("[.]", "[]"))
-        found[name] = Parameter(int(id), value, "." in default)
-    return found
+        by_name[name] = Parameter(int(id), value, "." in default)
+    return by_name
 
 
 def weights(layer_type: str, values: dict[str | int, Value]) -> list[tuple[str, tuple[int, ...]]]:
-    """The name and shape of each array that a layer with these parameters may have."""
+    """Return the name and shape of each array that a layer with these parameter values may have, in order."""
     known = {str(name): value for name, value in values.items() if isinstance(value, int)}
     known["directions"] = 2 if known.get("direction") == 2 else 1
     known["projected"] = known.get("hidden_size") != known.get("num_output")
-    found = []
+    arrays = []
     for entry in _WEIGHTS.get(layer_type, "").split():
         spec, _, switch = entry.partition("?")
         name, _, sides = spec.rstrip("]").partition("[")
         shape = (known.get(side, 0) if side.isidentifier() else int(side) for side in (sides or "-1").split(","))
         if not switch or known.get(switch):
-            found.append((name, tuple(filter(None, shape))))
-    return found
+            arrays.append((name, tuple(filter(None, shape))))
+    return arrays

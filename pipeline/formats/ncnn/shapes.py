@@ -1,4 +1,7 @@
-"""Whether a layer's inputs have shapes that it can take. The runtime does not ask, and reads past their ends."""
+"""Check that a layer's inputs have shapes that it can take.
+
+The runtime does not check this, and reads past the end of an input that is too small.
+"""
 
 import math
 from collections.abc import Sequence
@@ -10,8 +13,8 @@ from pipeline.formats.records import Shape
 CONVOLUTIONS = ("Convolution", "ConvolutionDepthWise", "Deconvolution", "DeconvolutionDepthWise", "Convolution1D")
 
 
-def width(layer: Layer) -> int | None:
-    """The channels, or the features, that the layer's weights are for."""
+def input_width(layer: Layer) -> int | None:
+    """Return the number of input channels or features that the layer's weights fix, or None if they fix none."""
     first = next(iter(layer.weights.values()), None)
     if first and len(first.shape) > 1 and layer.type in CONVOLUTIONS:
         return first.shape[1] * int(layer["group"] if layer.type.endswith("DepthWise") else 1)
@@ -22,10 +25,11 @@ def width(layer: Layer) -> int | None:
     return None
 
 
-def misfit(layer: Layer, given: Sequence[Shape]) -> str | None:
-    if not given:
+def input_problem(layer: Layer, inputs: Sequence[Shape]) -> str | None:
+    """Return why the layer cannot take inputs of these shapes, or None if no check here objects."""
+    if not inputs:
         return None
-    first, wanted = given[0], width(layer)
+    first, wanted = inputs[0], input_width(layer)
     if layer.type == "InnerProduct":
         fits = wanted in (None, math.prod(first)) or (len(first) == 2 and first[1] == wanted)
     else:
@@ -39,21 +43,22 @@ def misfit(layer: Layer, given: Sequence[Shape]) -> str | None:
                 return f"{layer.type} {layer.name} pads by over {limits.MAX_SIDE} pixels"
             if side + padding <= reach:
                 return f"{layer.type} {layer.name} gets {first}, which is smaller than its kernel"
-    if not _agree(layer, given):
-        return f"{layer.type} {layer.name} cannot combine {' with '.join(map(str, given))}"
+    if not _can_combine(layer, inputs):
+        return f"{layer.type} {layer.name} cannot combine {' with '.join(map(str, inputs))}"
     return None
 
 
-def _agree(layer: Layer, given: Sequence[Shape]) -> bool:
+def _can_combine(layer: Layer, inputs: Sequence[Shape]) -> bool:
+    """Return whether a layer that combines several inputs can combine these shapes."""
     if layer.type == "Eltwise":
-        return len(set(given)) == 1
+        return len(set(inputs)) == 1
     if layer.type == "Concat":
-        axis = layer["axis"] % len(given[0])
-        return len({shape[:axis] + shape[axis + 1 :] for shape in given}) == 1
-    if layer.type == "BinaryOp" and len(given) == 2:
-        short, long = sorted(given, key=len)
+        axis = layer["axis"] % len(inputs[0])
+        return len({shape[:axis] + shape[axis + 1 :] for shape in inputs}) == 1
+    if layer.type == "BinaryOp" and len(inputs) == 2:
+        short, long = sorted(inputs, key=len)
         ones = (1,) * (len(long) - len(short))
-        # ncnn aligns the outer axes, but for a vector that does not fit there.
+        # ncnn broadcasts with the outer axes aligned. A vector that does not fit there is aligned with the innermost.
         padded = ones + short if len(short) == 1 and short[0] != long[0] else short + ones
         return all(a == b or 1 in (a, b) for a, b in zip(padded, long, strict=True))
     return True
