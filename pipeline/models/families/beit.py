@@ -1,4 +1,4 @@
-"""BEiT, both versions."""
+"""Map timm's BEiT, in both versions, to Transformers."""
 
 from typing import Any
 
@@ -10,24 +10,26 @@ from pipeline.models.families.family import Config, Family
 from pipeline.models.families.rules import Drop, Rename
 from pipeline.models.families.structure import require
 
-_OURS, _LAYER = "blocks.{b}.attn.", vit.layer("beit")
-_THEIRS = _LAYER + "attention.attention."
+# _SOURCE and _TARGET are the prefixes of a block's attention in timm and in Transformers.
+_SOURCE, _LAYER = "blocks.{b}.attn.", vit.layer("beit")
+_TARGET = _LAYER + "attention.attention."
 
 RULES = (
     *vit.block_rules("beit", qkv="weight"),
     Rename("pos_embed", "beit.embeddings.position_embeddings"),
     Rename("blocks.{b}.gamma_{i}", _LAYER + "lambda_{i}"),
-    Rename(_OURS + "q_bias", _THEIRS + "query.bias"),
-    Drop(_OURS + "k_bias", reason="it is a constant zero"),
-    Rename(_OURS + "v_bias", _THEIRS + "value.bias"),
-    Rename(_OURS + "relative_position_bias_table", _THEIRS + "relative_position_bias.relative_position_bias_table"),
-    Drop(_OURS + "relative_position_index", reason="Transformers derives it from the config"),
+    Rename(_SOURCE + "q_bias", _TARGET + "query.bias"),
+    Drop(_SOURCE + "k_bias", reason="it is a constant zero"),
+    Rename(_SOURCE + "v_bias", _TARGET + "value.bias"),
+    Rename(_SOURCE + "relative_position_bias_table", _TARGET + "relative_position_bias.relative_position_bias_table"),
+    Drop(_SOURCE + "relative_position_index", reason="Transformers derives it from the config"),
     Rename("fc_norm.*", "beit.pooler.layernorm.*"),
     Rename("head.*", "classifier.*"),
 )
 
 
 def config(model: Any) -> Config:
+    """Return the Transformers config of a timm BEiT, or raise `NotRepresentableError`."""
     block, mean_pooling = model.blocks[0], model.global_pool == "avg"
     require(block.attn.q_bias is not None, "its attention has no biases")
     require(
@@ -45,6 +47,7 @@ def config(model: Any) -> Config:
 
 
 def arguments(config: Config) -> dict[str, Any]:
+    """Return the arguments of `timm.create_model` that correspond to a Transformers config."""
     return vit.size_arguments(config) | {
         "use_abs_pos_emb": config["use_absolute_position_embeddings"],
         "use_rel_pos_bias": config["use_relative_position_bias"],

@@ -1,9 +1,8 @@
-"""ConvNeXt, version 2."""
+"""Map timm's ConvNeXt V2 to Transformers. What this module does not declare is as in version 1."""
 
-from timm.models.convnext import ConvNeXt
+from dataclasses import replace
 
 from pipeline.models.families import convnext
-from pipeline.models.families.family import Family
 from pipeline.models.families.rules import Compute
 
 _RESPONSE_NORM = Compute(
@@ -14,18 +13,15 @@ _RESPONSE_NORM = Compute(
     lambda tensor: tensor.reshape(-1),
 )
 
-FAMILY = Family(
+FAMILY = replace(
+    convnext.FAMILY,
     name="convnextv2",
     title="ConvNeXt V2",
     paper="2301.00808",
-    timm_class=ConvNeXt,
-    timm_modules="convnext",
     claims=convnext.is_version_2,
     layers=f"{convnext.LAYERS} GlobalResponseNormMlp GlobalResponseNorm",
     classifier="ConvNextV2ForImageClassification",
     backbone="ConvNextV2Model",
     config=convnext.shared_config,
     rules=lambda model: [*convnext.shared_rules("convnextv2", model), _RESPONSE_NORM],
-    probes=convnext.probes,
-    arguments=convnext.arguments,
 )

@@ -1,4 +1,4 @@
-"""DeiT with a distillation token. The DeiTs without one are plain Vision Transformers."""
+"""Map timm's DeiT with a distillation token to Transformers. A DeiT without one is a plain Vision Transformer."""
 
 from typing import Any
 
@@ -19,6 +19,7 @@ RULES = (
 
 
 def config(model: Any) -> Config:
+    """Return the Transformers config of a timm distilled DeiT, or raise `NotRepresentableError`."""
     require(not model.no_embed_class, "its two tokens have no position embedding")
     return vit.config(model)
 

@@ -1,4 +1,4 @@
-"""DINOv2: a Vision Transformer with layer scale, as a backbone."""
+"""Map timm's DINOv2, a Vision Transformer backbone with layer scale, to Transformers."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from pipeline.models.families.structure import require
 
 
 def shared_rules(name: str, model: Any) -> list[Rule]:
+    """Return the key rules that DINOv2 has with and without registers, for the family `name`."""
     first, second = ("weights_in", "weights_out") if type(model.blocks[0].mlp) is GluMlp else ("fc1", "fc2")
     return [
         *vit.attention_rules(name),
@@ -25,17 +26,19 @@ def shared_rules(name: str, model: Any) -> list[Rule]:
 
 
 def _gated_width(width: int, ratio: int) -> int:
+    """Return the inner width of Transformers' SwiGLU: two thirds of an MLP's, rounded up to a multiple of 8."""
     return (int(width * ratio * 2 / 3) + 7) // 8 * 8
 
 
 def shared_config(model: Any) -> Config:
-    found = vit.class_token_config(model)
+    """Return the config entries that DINOv2 has with and without registers, or raise `NotRepresentableError`."""
+    base = vit.class_token_config(model)
     mlp, width = model.blocks[0].mlp, model.embed_dim
     inner, gated = mlp.fc2.in_features, type(mlp) is GluMlp
     require(gated == (type(mlp.act) is nn.SiLU) and not (gated and mlp.gate_last), "its MLP is neither GELU nor SwiGLU")
     ratio = round(inner / width * (1.5 if gated else 1))
     require(inner == (_gated_width(width, ratio) if gated else width * ratio), "its MLP ratio is no whole number")
-    return found | {
+    return base | {
         "mlp_ratio": ratio,
         "use_swiglu_ffn": gated,
         "hidden_act": "gelu" if gated else structure.gelu(model),
@@ -43,14 +46,14 @@ def shared_config(model: Any) -> Config:
 
 
 def arguments(config: Config) -> dict[str, Any]:
-    found = vit.arguments(config)
+    """Return the arguments of `timm.create_model` that correspond to a Transformers config."""
+    model_args = vit.arguments(config)
     if config["use_swiglu_ffn"]:
         width = config["hidden_size"]
-        found |= {"act_layer": "silu", "mlp_ratio": (2 * _gated_width(width, config["mlp_ratio"]) + 0.5) / width}
-    return found
+        # timm's ratio covers both halves of the gate. The 0.5 keeps its `int(width * ratio)` from falling one short.
+        model_args |= {"act_layer": "silu", "mlp_ratio": (2 * _gated_width(width, config["mlp_ratio"]) + 0.5) / width}
+    return model_args
 
-
-LAYERS = f"{vit.LAYERS} LayerScale GluMlp SiLU"
 
 FAMILY = Family(
     name="dinov2",
@@ -59,8 +62,8 @@ FAMILY = Family(
     timm_class=VisionTransformer,
     timm_modules="vision_transformer",
     claims=lambda model: vit.is_scaled_backbone(model) and not model.num_reg_tokens,
-    layers=LAYERS,
-    classifier=None,  # it also reads the patches' average
+    layers=f"{vit.LAYERS} LayerScale GluMlp SiLU",
+    classifier=None,  # Transformers' head also reads the average of the patches
     backbone="Dinov2Model",
     config=lambda model: shared_config(model) | {"use_mask_token": False},
     rules=lambda model: [*shared_rules("dinov2", model), Add("dinov2.embeddings.mask_token", "for pretraining only")],

@@ -1,4 +1,4 @@
-"""EfficientNet with TensorFlow's padding."""
+"""Map timm's EfficientNet with TensorFlow's padding to Transformers."""
 
 from itertools import accumulate
 from typing import Any
@@ -13,23 +13,26 @@ from pipeline.models.families.family import Config, Family, Probe
 from pipeline.models.families.rules import Rename, Rule
 from pipeline.models.families.structure import require
 
-_WIDTHS = [32, 16, 24, 40, 80, 112, 192, 320]  # of B0: the stem's, then each stage's
+_WIDTHS = [32, 16, 24, 40, 80, 112, 192, 320]  # B0's output channels: the stem's, then each stage's
+# Transformers' names for the convolution and the norm of each step in a block.
 _DEPTHWISE = ("depthwise_conv.depthwise_conv", "depthwise_conv.depthwise_norm")
 _PROJECTION = ("projection.project_conv", "projection.project_bn")
 _EXPANSION = ("expansion.expand_conv", "expansion.expand_bn")
+# These map timm's names within a block to Transformers'.
 _EXCITE = {"se.conv_reduce": "squeeze_excite.reduce", "se.conv_expand": "squeeze_excite.expand"}
-_PLAIN = dict(zip(("conv_dw", "bn1", "conv_pw", "bn2"), _DEPTHWISE + _PROJECTION, strict=True))
+_SEPARABLE = dict(zip(("conv_dw", "bn1", "conv_pw", "bn2"), _DEPTHWISE + _PROJECTION, strict=True))
 _INVERTED = dict(
     zip(("conv_pw", "bn1", "conv_dw", "bn2", "conv_pwl", "bn3"), _EXPANSION + _DEPTHWISE + _PROJECTION, strict=True)
 )
 
 
-def _starts(depths: list[int]) -> list[int]:
-    """Transformers numbers the blocks of all stages in one row."""
+def _stage_starts(depths: list[int]) -> list[int]:
+    """Return the index of each stage's first block, then the total. Transformers numbers blocks across all stages."""
     return list(accumulate(depths, initial=0))
 
 
 def rules(model: Any) -> list[Rule]:
+    """Return the key rules, which name each block because Transformers numbers the blocks across all stages."""
     table: list[Rule] = [
         Rename("conv_stem.*", "efficientnet.embeddings.convolution.*"),
         Rename("bn1.*", "efficientnet.embeddings.batchnorm.*"),
@@ -39,26 +42,30 @@ def rules(model: Any) -> list[Rule]:
     ]
     blocks = [(f"blocks.{s}.{b}", block) for s, stage in enumerate(model.blocks) for b, block in enumerate(stage)]
     for n, (name, block) in enumerate(blocks):
-        parts = _EXCITE | (_INVERTED if type(block) is InvertedResidual else _PLAIN)
+        parts = _EXCITE | (_INVERTED if type(block) is InvertedResidual else _SEPARABLE)
         table += [Rename(f"{name}.{a}.*", f"efficientnet.encoder.blocks.{n}.{b}.*") for a, b in parts.items()]
     return table
 
 
 def config(model: Any) -> Config:
+    """Return the Transformers config of a timm EfficientNet, or raise `NotRepresentableError`."""
     require(type(model.conv_stem) is Conv2dSame, "it pads evenly, and Transformers as TensorFlow does")
-    structure.average_pooling(model.global_pool)
+    structure.require_average_pooling(model.global_pool)
     firsts, depths = [stage[0] for stage in model.blocks], [len(stage) for stage in model.blocks]
     coefficient = model.num_features / 1280
+    # A block's last norm is its second last child, before the drop path.
     widths = [model.conv_stem.out_channels, *(list(b.children())[-2].num_features for b in firsts)]
     require(widths == [make_divisible(width * coefficient) for width in _WIDTHS], "its widths are no multiple of B0's")
 
-    # timm pads for each input's size, and Transformers as the config says.
+    # timm works out the padding from each input's size. Transformers' config lists the blocks that pad both sides
+    # evenly, which are those that halve a feature map of odd size.
     size = structure.uniform("input side", model.pretrained_cfg["input_size"][1:])
     require(size % 2 == 0, "its input has an odd size, for which Transformers pads the stem wrongly")
     side, padded_evenly = size // 2, []
-    for start, block in zip(_starts(depths), firsts, strict=False):
+    for start, block in zip(_stage_starts(depths), firsts, strict=False):
         if block.conv_dw.stride == (2, 2):
-            padded_evenly += [start] * (side % 2)
+            if side % 2:
+                padded_evenly.append(start)
             side = (side + 1) // 2
         require(block.conv_dw.dilation == (1, 1), "it has dilated convolutions")
     for block, width in zip(firsts, widths, strict=False):
@@ -87,7 +94,9 @@ def config(model: Any) -> Config:
 
 
 def probes(config: Config) -> list[Probe]:
-    ends = _starts(config["num_block_repeats"])[1:] if config["depth_coefficient"] == 1 else []
+    """Return the points at which both libraries must agree: the stem and each stage."""
+    # With another depth coefficient, `num_block_repeats` does not hold the real depths.
+    ends = _stage_starts(config["num_block_repeats"])[1:] if config["depth_coefficient"] == 1 else []
     return [
         Probe("stem", "bn1", "embeddings"),
         *(Probe(f"stage {s + 1}", f"blocks.{s}", f"encoder.blocks.{end - 1}") for s, end in enumerate(ends)),
@@ -100,7 +109,7 @@ FAMILY = Family(
     paper="1905.11946",
     timm_class=EfficientNet,
     timm_modules="efficientnet",
-    claims=lambda model: not structure.each(model.bn1, nn.ReLU6),
+    claims=lambda model: not structure.modules_of(model.bn1, nn.ReLU6),
     layers="Conv2dSame BatchNormAct2d SiLU DepthwiseSeparableConv InvertedResidual SqueezeExcite Sigmoid "
     "SelectAdaptivePool2d AdaptiveAvgPool2d",
     classifier="EfficientNetForImageClassification",

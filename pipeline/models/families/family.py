@@ -1,4 +1,4 @@
-"""What a family file declares."""
+"""Define what a family module declares, and the helpers that several families use for that."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -6,52 +6,62 @@ from typing import Any
 
 from torch import nn
 
-from pipeline.models.families.rules import Rule
+from pipeline.models.families.rules import Rename, Rule
 
 type Config = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Probe:
-    """A point where both implementations compute the same features."""
+    """A probe is a point at which timm and Transformers compute the same features."""
 
     name: str
-    timm: str  # a module's name
-    transformers: str  # a regular expression for one in the base model, since these names differ between versions
+    timm: str  # the module's name in timm
+    transformers: str  # a regular expression for its name in the base model, since that differs between versions
 
 
 @dataclass(frozen=True)
 class Quirk:
-    """A constant that differs in Transformers' code, and that matters only for some weights."""
+    """A quirk is a constant that differs in Transformers' code, and that matters only for some weights."""
 
-    what: str
-    buffer: str  # the last part of its name in timm
-    factor: float  # that makes it Transformers'
+    what: str  # the difference, in words for the user
+    buffer: str  # the last part of the name of timm's buffer that holds the constant
+    factor: float  # multiplying the buffer by this gives Transformers' value
 
 
 @dataclass(frozen=True, kw_only=True)
 class Family:
-    """Each function takes a built timm model, whose weights may be on the meta device, or else a `Config`."""
+    """A family describes how one architecture in timm corresponds to its classes in Transformers.
+
+    Each function takes either a `Config` or a built timm model, whose weights may be on the meta device.
+    """
 
     name: str  # Transformers' `model_type`, and the prefix of its base model's tensors
     title: str
-    paper: str  # on arXiv
+    paper: str  # the arXiv id
     timm_class: type[nn.Module]
-    timm_modules: str  # those of `timm.models` that define such models
+    timm_modules: str  # the modules of `timm.models` that define such models, separated by spaces
     claims: Callable[[Any], bool] = lambda model: True  # decides between families with the same timm class
-    layers: str  # the classes that the model may be made of, beside `structure.PLAIN`
-    classifier: str | None  # Transformers' classes for a model with a head, and for one without
-    backbone: str | None
-    config: Callable[[Any], Config]  # raises `NotRepresentableError`
-    rules: Callable[[Any], Sequence[Rule]]  # timm's names to the names on disk
+    layers: str  # the classes that the model may contain besides `structure.PLAIN`, separated by spaces
+    classifier: str | None  # Transformers' class for a model with a head
+    backbone: str | None  # Transformers' class for a model without one
+    config: Callable[[Any], Config]  # returns Transformers' config, or raises `NotRepresentableError`
+    rules: Callable[[Any], Sequence[Rule]]  # from timm's tensor names to those in Transformers' files
     probes: Callable[[Config], list[Probe]]
-    arguments: Callable[[Config], dict[str, Any]] = lambda config: {}  # for `timm.create_model`, as JSON holds them
+    arguments: Callable[[Config], dict[str, Any]] = lambda config: {}  # for `timm.create_model`, as JSON values
     quirk: Quirk | None = None
-    limits: tuple[str, ...] = ()  # for the card
+    limits: tuple[str, ...] = ()  # known limits, as sentences for the model card
 
     def transformers_class(self, model: Any) -> str | None:
+        """Return the name of Transformers' class for this timm model, or None if no class has the same head."""
         return self.classifier if model.num_classes else self.backbone
 
 
 def stages(count: int, timm: Callable[[int], str], transformers: str) -> list[Probe]:
+    """Return a probe after each stage. A stage's index, from 0, is passed to `timm` and fills `transformers`."""
     return [Probe(f"stage {s + 1}", timm(s), transformers.format(s)) for s in range(count)]
+
+
+def conv_and_norm(convolution: str, norm: str, target: str) -> tuple[Rule, Rule]:
+    """Return the rules for a convolution and its norm, which Transformers keeps together in the module `target`."""
+    return Rename(f"{convolution}.*", f"{target}.convolution.*"), Rename(f"{norm}.*", f"{target}.normalization.*")

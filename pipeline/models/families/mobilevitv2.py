@@ -1,4 +1,4 @@
-"""MobileViT, version 2."""
+"""Map timm's MobileViTv2 to Transformers."""
 
 from typing import Any
 
@@ -7,57 +7,56 @@ from timm.models.mobilevit import MobileVitV2Block
 from torch import nn
 
 from pipeline.models.families import structure
-from pipeline.models.families.family import Config, Family, Probe, stages
-from pipeline.models.families.rules import Rename
+from pipeline.models.families.family import Config, Family, Probe, conv_and_norm, stages
+from pipeline.models.families.rules import Rename, Rule
 from pipeline.models.families.structure import require, uniform
 
-_WIDTHS = [32, 64, 128, 256, 384, 512]  # built into Transformers: the stem's, then each stage's
-_STAGE = "mobilevitv2.encoder.layer."
-# The first two stages are inverted residuals. Each later one is one of those, and then a transformer.
-_RESIDUALS = {f"stages.{s}.{{b}}.": f"{_STAGE}{s}.layer.{{b}}." for s in (0, 1)} | {
-    "stages.{s+2}.0.": _STAGE + "{s+2}.downsampling_layer."
-}
-_OURS, _THEIRS = "stages.{s+2}.1.", _STAGE + "{s+2}."
-_WITH_NORMS = {
-    "stem": "mobilevitv2.conv_stem",
-    **{
-        ours + a: theirs + b
-        for ours, theirs in _RESIDUALS.items()
-        for a, b in (("conv1_1x1", "expand_1x1"), ("conv2_kxk", "conv_3x3"), ("conv3_1x1", "reduce_1x1"))
-    },
-    _OURS + "conv_kxk": _THEIRS + "conv_kxk",
-    _OURS + "conv_proj": _THEIRS + "conv_projection",
-}
-_TRANSFORMER = {
-    "norm1": "layernorm_before",
-    "attn.qkv_proj": "attention.qkv_proj.convolution",
-    "attn.out_proj": "attention.out_proj.convolution",
-    "norm2": "layernorm_after",
-    "mlp.fc{i}": "ffn.conv{i}.convolution",
-}
+# Transformers hard-codes each stage's depth, and the base widths: the stem's, then each stage's.
+_DEPTHS = [1, 2, 2, 2, 2]
+_WIDTHS = [32, 64, 128, 256, 384, 512]
 
-RULES = (
-    *(Rename(f"{ours}.conv.*", f"{theirs}.convolution.*") for ours, theirs in _WITH_NORMS.items()),
-    *(Rename(f"{ours}.bn.*", f"{theirs}.normalization.*") for ours, theirs in _WITH_NORMS.items()),
-    Rename(_OURS + "conv_1x1.*", _THEIRS + "conv_1x1.convolution.*"),
-    *(
-        Rename(f"{_OURS}transformer.{{b}}.{a}.*", f"{_THEIRS}transformer.layer.{{b}}.{b}.*")
-        for a, b in _TRANSFORMER.items()
-    ),
-    Rename(_OURS + "norm.*", _THEIRS + "layernorm.*"),
-    Rename("head.fc.*", "classifier.*"),
-)
+_STAGE = "mobilevitv2.encoder.layer."
+# The first two stages consist of inverted residuals. Each later stage has one of those, and then a MobileViT block.
+# The tables map timm's names to Transformers'.
+_RESIDUALS = {
+    "stages.0.{b}.": _STAGE + "0.layer.{b}.",
+    "stages.1.{b}.": _STAGE + "1.layer.{b}.",
+    "stages.{s+2}.0.": _STAGE + "{s+2}.downsampling_layer.",
+}
+_RESIDUAL_PARTS = {"conv1_1x1": "expand_1x1", "conv2_kxk": "conv_3x3", "conv3_1x1": "reduce_1x1"}
+_BLOCK, _LAYER = "stages.{s+2}.1.", _STAGE + "{s+2}."
+
+
+def rules(model: Any) -> list[Rule]:
+    """Return the key rules, which are the same for every MobileViTv2."""
+    source, target = _BLOCK + "transformer.{b}.", _LAYER + "transformer.layer.{b}."
+    table = [
+        *conv_and_norm("stem.conv", "stem.bn", "mobilevitv2.conv_stem"),
+        *conv_and_norm(_BLOCK + "conv_kxk.conv", _BLOCK + "conv_kxk.bn", _LAYER + "conv_kxk"),
+        Rename(_BLOCK + "conv_1x1.*", _LAYER + "conv_1x1.convolution.*"),
+        Rename(source + "norm1.*", target + "layernorm_before.*"),
+        Rename(source + "attn.qkv_proj.*", target + "attention.qkv_proj.convolution.*"),
+        Rename(source + "attn.out_proj.*", target + "attention.out_proj.convolution.*"),
+        Rename(source + "norm2.*", target + "layernorm_after.*"),
+        Rename(source + "mlp.fc{i}.*", target + "ffn.conv{i}.convolution.*"),
+        Rename(_BLOCK + "norm.*", _LAYER + "layernorm.*"),
+        *conv_and_norm(_BLOCK + "conv_proj.conv", _BLOCK + "conv_proj.bn", _LAYER + "conv_projection"),
+        Rename("head.fc.*", "classifier.*"),
+    ]
+    for block, layer in _RESIDUALS.items():
+        for part, renamed in _RESIDUAL_PARTS.items():
+            table += conv_and_norm(f"{block}{part}.conv", f"{block}{part}.bn", layer + renamed)
+    return table
 
 
 def config(model: Any) -> Config:
-    structure.average_pooling(model.head.global_pool)
+    """Return the Transformers config of a timm MobileViTv2, or raise `NotRepresentableError`."""
+    structure.require_average_pooling(model.head.global_pool)
     structure.epsilon(model, nn.BatchNorm2d, 1e-5)
-    require(
-        [len(stage) for stage in model.stages] == [1, 2, 2, 2, 2], "its depths are not the ones that Transformers fixes"
-    )
+    require([len(stage) for stage in model.stages] == _DEPTHS, "its depths are not the ones that Transformers fixes")
     widths = [model.stem.conv.out_channels, *(stage[0].conv3_1x1.conv.out_channels for stage in model.stages)]
     multiplier = uniform("width multiplier", (width / base for width, base in zip(widths, _WIDTHS, strict=True)))
-    blocks = structure.each(model, MobileVitV2Block)
+    blocks = structure.modules_of(model, MobileVitV2Block)
     patch = uniform("patch side", (side for block in blocks for side in block.patch_size))
     require(
         all(side % (32 * patch) == 0 for side in model.pretrained_cfg["input_size"][1:]),
@@ -79,7 +78,8 @@ def config(model: Any) -> Config:
 
 
 def probes(config: Config) -> list[Probe]:
-    return [Probe("stem", "stem", "conv_stem"), *stages(5, "stages.{}".format, "encoder.layer.{}")]
+    """Return the points at which both libraries must agree: the stem and each stage."""
+    return [Probe("stem", "stem", "conv_stem"), *stages(len(_DEPTHS), "stages.{}".format, "encoder.layer.{}")]
 
 
 FAMILY = Family(
@@ -88,12 +88,12 @@ FAMILY = Family(
     paper="2206.02680",
     timm_class=ByobNet,
     timm_modules="mobilevit",
-    claims=lambda model: bool(structure.each(model, MobileVitV2Block)),
+    claims=lambda model: bool(structure.modules_of(model, MobileVitV2Block)),
     layers="MobileVitV2Block BottleneckBlock ConvNormAct BatchNormAct2d SiLU LinearTransformerBlock "
     "LinearSelfAttention GroupNorm1 ConvMlp ClassifierHead SelectAdaptivePool2d AdaptiveAvgPool2d",
     classifier="MobileViTV2ForImageClassification",
     backbone="MobileViTV2Model",
     config=config,
-    rules=lambda model: RULES,
+    rules=rules,
     probes=probes,
 )

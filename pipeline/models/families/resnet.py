@@ -1,4 +1,4 @@
-"""ResNet, with the stride in the 3x3 convolution."""
+"""Map timm's ResNet to Transformers. A bottleneck block has its stride in the 3x3 convolution."""
 
 from typing import Any
 
@@ -6,27 +6,25 @@ from timm.models.resnet import Bottleneck, ResNet
 from torch import nn
 
 from pipeline.models.families import structure
-from pipeline.models.families.family import Config, Family, Probe, stages
+from pipeline.models.families.family import Config, Family, Probe, conv_and_norm, stages
 from pipeline.models.families.rules import Rename
 from pipeline.models.families.structure import require, uniform
 
 _BLOCK, _LAYER = "layer{s+1}.{b}.", "resnet.encoder.stages.{s}.layers.{b}."
 
 RULES = (
-    Rename("conv1.*", "resnet.embedder.embedder.convolution.*"),
-    Rename("bn1.*", "resnet.embedder.embedder.normalization.*"),
-    Rename(_BLOCK + "conv{i+1}.*", _LAYER + "layer.{i}.convolution.*"),
-    Rename(_BLOCK + "bn{i+1}.*", _LAYER + "layer.{i}.normalization.*"),
-    Rename(_BLOCK + "downsample.0.*", _LAYER + "shortcut.convolution.*"),
-    Rename(_BLOCK + "downsample.1.*", _LAYER + "shortcut.normalization.*"),
+    *conv_and_norm("conv1", "bn1", "resnet.embedder.embedder"),
+    *conv_and_norm(_BLOCK + "conv{i+1}", _BLOCK + "bn{i+1}", _LAYER + "layer.{i}"),
+    *conv_and_norm(_BLOCK + "downsample.0", _BLOCK + "downsample.1", _LAYER + "shortcut"),
     Rename("fc.*", "classifier.1.*"),
 )
 
 
 def config(model: Any) -> Config:
+    """Return the Transformers config of a timm ResNet, or raise `NotRepresentableError`."""
     require(type(model.conv1) is nn.Conv2d, "it has a deep stem")
     require(type(model.maxpool) is nn.MaxPool2d, "its stem pools by a convolution")
-    structure.average_pooling(model.global_pool)
+    structure.require_average_pooling(model.global_pool)
     structure.epsilon(model, nn.BatchNorm2d, 1e-5)
     layers = [layer for name, layer in model.named_children() if name.startswith("layer")]
     bottleneck = uniform("kind of block", (type(layer[0]) for layer in layers)) is Bottleneck
@@ -35,10 +33,10 @@ def config(model: Any) -> Config:
         block, stride, inner = layer[0], 2 if s else 1, width // 4 if bottleneck else width
         require(block.conv2.groups == 1, "it has grouped convolutions, as ResNeXt")
         require(block.conv1.out_channels == block.conv2.out_channels == inner, "its blocks have another inner width")
-        structure.convolution("3x3 convolution", block.conv2 if bottleneck else block.conv1, 3, stride)
+        structure.require_convolution("3x3 convolution", block.conv2 if bottleneck else block.conv1, 3, stride)
         if block.downsample:
             require(len(block.downsample) == 2, "its shortcuts pool before their convolution")
-            structure.convolution("shortcut", block.downsample[0], 1, stride)
+            structure.require_convolution("shortcut", block.downsample[0], 1, stride)
     return {
         "num_channels": model.conv1.in_channels,
         "embedding_size": model.conv1.out_channels,
@@ -52,11 +50,13 @@ def config(model: Any) -> Config:
 
 
 def arguments(config: Config) -> dict[str, Any]:
+    """Return the arguments of `timm.create_model` that correspond to a Transformers config."""
     expansion = 4 if config["layer_type"] == "bottleneck" else 1
     return {"layers": config["depths"], "channels": [width // expansion for width in config["hidden_sizes"]]}
 
 
 def probes(config: Config) -> list[Probe]:
+    """Return the points at which both libraries must agree: the stem and each stage."""
     return [
         Probe("stem", "maxpool", "embedder"),
         *stages(len(config["depths"]), lambda s: f"layer{s + 1}", "encoder.stages.{}"),

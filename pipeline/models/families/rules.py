@@ -1,4 +1,4 @@
-"""Key rules: a table that moves tensors between two naming schemes, in either direction.
+"""Move tensors between two naming schemes, in either direction, by a table of key rules.
 
 In a pattern, `{i}` is a number, `{i+1}` is that number plus one, and `*` is a layer's weight, bias or statistic.
 """
@@ -25,26 +25,29 @@ class RuleError(ValueError):
 
 @dataclass(frozen=True)
 class Rename:
+    """This rule gives a tensor another name."""
+
     source: str
     target: str
 
     @property
     def targets(self) -> tuple[str, ...]:
+        """Return the target as a tuple, as `Split` and `Drop` have it."""
         return (self.target,)
 
 
 @dataclass(frozen=True)
 class Compute(Rename):
-    """A tensor that changes on its way. `backward` must undo `forward` bit for bit."""
+    """This rule renames a tensor and transforms it. `backward` must undo `forward` bit for bit."""
 
-    how: str
+    how: str  # the transformation, in words for the user
     forward: Callable[[torch.Tensor], torch.Tensor]
     backward: Callable[[torch.Tensor], torch.Tensor]
 
 
 @dataclass(frozen=True)
 class Split:
-    """Equal parts along the first dimension."""
+    """This rule splits a tensor into equal parts along its first dimension, one for each target."""
 
     source: str
     targets: tuple[str, ...]
@@ -52,6 +55,8 @@ class Split:
 
 @dataclass(frozen=True)
 class Drop:
+    """This rule leaves out a tensor that only the source has."""
+
     source: str
     reason: str
     targets = ()
@@ -59,34 +64,37 @@ class Drop:
 
 @dataclass(frozen=True)
 class Add:
-    """A tensor that only the target has."""
+    """This rule accounts for a tensor that only the target has."""
 
     target: str
-    how: str
-    make: Callable[[], torch.Tensor] | None = None  # None: tolerated in other people's files, and never written
+    how: str  # what it holds or is for, in words for the user
+    # Without `make`, the tensor is tolerated in other people's files, but never written.
+    make: Callable[[], torch.Tensor] | None = None
 
 
-_Move = Rename | Split | Drop
-Rule = _Move | Add
+_SourceRule = Rename | Split | Drop
+Rule = _SourceRule | Add
 
 
 def linear_from_convolution(source: str, target: str) -> tuple[Rule, Rule]:
-    """For a 1x1 convolution that is a linear layer in the target. Both names end in a dot."""
+    """Return the rules for a 1x1 convolution that is a linear layer in the target. Both names must end in a dot."""
     how = "flattened from a 1x1 convolution"
     weight = Compute(source + "weight", target + "weight", how, lambda t: t.flatten(1), lambda t: t[..., None, None])
     return weight, Rename(source + "bias", target + "bias")
 
 
 def forward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
-    """Source names to target names. What is only moved is a view, not a copy."""
+    """Return the source's tensors under the target's names. A tensor that is renamed or split is not copied."""
     moved = {rule.target: rule.make() for rule in rules if isinstance(rule, Add) and rule.make}
     for key, tensor in tensors.items():
         rule, values = _only_match(_sources(rules), key)
+        if isinstance(rule, Drop):
+            continue
         tensor = rule.forward(tensor) if isinstance(rule, Compute) else tensor
         count = len(rule.targets)
         if count > 1 and len(tensor) % count:
             raise RuleError(f"{key} has {len(tensor)} rows, which do not split into {count} equal parts")
-        parts = tensor.chunk(count) if count > 1 else (tensor,) * count
+        parts = tensor.chunk(count) if count > 1 else [tensor]
         for pattern, part in zip(rule.targets, parts, strict=True):
             target = _fill(pattern, values)
             if target in moved:
@@ -96,12 +104,12 @@ def forward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
 
 
 def backward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
-    """Target names to source names. What `forward` dropped stays absent."""
+    """Return the target's tensors under the source's names. What `forward` dropped stays absent."""
     return dict(each_backward(rules, tensors))
 
 
 def each_backward(rules: Sequence[Rule], tensors: Tensors) -> Iterator[tuple[str, torch.Tensor]]:
-    """One at a time, since joining parts copies them."""
+    """Yield the items of `backward` one at a time, which saves memory because joining parts copies them."""
     added = {rule.target for rule in rules if isinstance(rule, Add)}
     groups: dict[str, tuple[Rule, list[str]]] = {}
     for key in (key for key in tensors if key not in added):
@@ -115,39 +123,46 @@ def each_backward(rules: Sequence[Rule], tensors: Tensors) -> Iterator[tuple[str
 
 
 def rule_for(rules: Sequence[Rule], key: str) -> Rule:
+    """Return the rule for a source key, or raise `RuleError` unless exactly one matches."""
     return _only_match(_sources(rules), key)[0]
 
 
 def knows_target(rules: Sequence[Rule], key: str) -> bool:
+    """Return whether any rule accounts for this key of the target."""
     added = (rule.target for rule in rules if isinstance(rule, Add))
     return key in added or any(_match(pattern, key) is not None for _, pattern in _targets(rules))
 
 
-def _sources(rules: Sequence[Rule]) -> Iterator[tuple[_Move, str]]:
+def _sources(rules: Sequence[Rule]) -> Iterator[tuple[_SourceRule, str]]:
+    """Yield each rule that has a source, with that pattern."""
     return ((rule, rule.source) for rule in rules if not isinstance(rule, Add))
 
 
-def _targets(rules: Sequence[Rule]) -> Iterator[tuple[_Move, str]]:
+def _targets(rules: Sequence[Rule]) -> Iterator[tuple[_SourceRule, str]]:
+    """Yield each target pattern with its rule, except those of `Add` rules."""
     return ((rule, pattern) for rule, _ in _sources(rules) for pattern in rule.targets)
 
 
 def _undo(rule: Compute, key: str, stored: torch.Tensor) -> torch.Tensor:
-    with suppress(RuntimeError, IndexError):  # another shape
+    """Return the tensor from which the rule computes `stored`, or raise `RuleError` if there is none."""
+    with suppress(RuntimeError, IndexError):  # raised if `stored` has an unexpected shape
         if same_bits(rule.forward(original := rule.backward(stored)), stored):
             return original
     raise RuleError(f"{key} is not timm's tensor {rule.how}")
 
 
 def _join(source: str, parts: list[str], tensors: Tensors) -> torch.Tensor:
+    """Return the tensor `source`, concatenated from its parts if it was split."""
     if missing := [part for part in parts if part not in tensors]:
         raise RuleError(f"{missing[0]} is missing")
-    # torch.cat would hide both: it promotes types, and joins parts of any length.
+    # torch.cat would hide a mismatch, since it promotes types and joins parts of any length.
     if len({(tensors[part].shape, tensors[part].dtype) for part in parts}) > 1:
         raise RuleError(f"the parts of {source} differ in shape or type")
     return torch.cat([tensors[part] for part in parts]) if len(parts) > 1 else tensors[parts[0]]
 
 
-def _only_match(candidates: Iterable[tuple[_Move, str]], key: str) -> tuple[_Move, dict[str, int | str]]:
+def _only_match(candidates: Iterable[tuple[_SourceRule, str]], key: str) -> tuple[_SourceRule, dict[str, int | str]]:
+    """Return the one rule whose pattern matches `key` and the values of its placeholders, or raise `RuleError`."""
     matches = [(rule, values) for rule, pattern in candidates if (values := _match(pattern, key)) is not None]
     if len(matches) != 1:
         raise RuleError(f"{len(matches) or 'no'} rules account for {key}")
@@ -156,18 +171,20 @@ def _only_match(candidates: Iterable[tuple[_Move, str]], key: str) -> tuple[_Mov
 
 @cache
 def _regex(pattern: str) -> re.Pattern[str]:
+    """Compile a pattern to a regular expression with one group for each placeholder."""
     regex, end = "", 0
-    for hole in _PLACEHOLDER.finditer(pattern):
-        regex += re.escape(pattern[end : hole.start()]) + ("(0|[1-9][0-9]*)" if hole[1] else _ANY_TENSOR)
-        end = hole.end()
+    for match in _PLACEHOLDER.finditer(pattern):
+        regex += re.escape(pattern[end : match.start()]) + ("(0|[1-9][0-9]*)" if match[1] else _ANY_TENSOR)
+        end = match.end()
     return re.compile(regex + re.escape(pattern[end:]))
 
 
 def _match(pattern: str, key: str) -> dict[str, int | str] | None:
-    if not (found := _regex(pattern).fullmatch(key)):
+    """Return the value of each placeholder if `key` matches the pattern, and otherwise None."""
+    if not (match := _regex(pattern).fullmatch(key)):
         return None
     values: dict[str, int | str] = {}
-    for (name, offset), text in zip(_PLACEHOLDER.findall(pattern), found.groups(), strict=True):
+    for (name, offset), text in zip(_PLACEHOLDER.findall(pattern), match.groups(), strict=True):
         if not name:
             values["*"] = text
         elif (number := int(text) - int(offset or 0)) >= 0:
@@ -178,6 +195,7 @@ def _match(pattern: str, key: str) -> dict[str, int | str] | None:
 
 
 def _fill(pattern: str, values: Mapping[str, int | str]) -> str:
+    """Return the key that the pattern gives with these values for its placeholders."""
     return _PLACEHOLDER.sub(
-        lambda hole: str(int(values[hole[1]]) + int(hole[2] or 0) if hole[1] else values["*"]), pattern
+        lambda match: str(int(values[match[1]]) + int(match[2] or 0) if match[1] else values["*"]), pattern
     )

@@ -1,4 +1,4 @@
-"""Swin Transformer, version 1."""
+"""Map timm's Swin Transformer to Transformers. Version 2 shares most of this module."""
 
 from typing import Any
 
@@ -14,11 +14,15 @@ BLOCK = "layers.{s}.blocks.{b}."
 
 
 def attention(name: str) -> str:
+    """Return the key prefix of a block's self-attention in the Transformers model of the family `name`."""
     return name + ".encoder.layers.{s}.blocks.{b}.attention.self."
 
 
 def shared_rules(name: str, qkv: str) -> tuple[Rule, ...]:
-    """Of both versions. `qkv` names the tensors that hold query, key and value in one."""
+    """Return the key rules that both versions share, for the family `name`.
+
+    `qkv` is the pattern of the tensors that hold query, key and value in one: "weight", or "*" to include the bias.
+    """
     stage = name + ".encoder.layers.{s}."
     layer = stage + "blocks.{b}."
     return (
@@ -42,15 +46,16 @@ def shared_rules(name: str, qkv: str) -> tuple[Rule, ...]:
 RULES = (
     *shared_rules("swin", qkv="*"),
     Rename(BLOCK + "attn.relative_position_bias_table", attention("swin") + "relative_position_bias_table"),
-    # Only a derived buffer, but Transformers 4 reports it as missing.
+    # This buffer can be derived, but Transformers 4 reports it as missing if it is left out.
     Rename(BLOCK + "attn.relative_position_index", attention("swin") + "relative_position_index"),
 )
 
 
 def shared_config(model: Any, window: int) -> Config:
+    """Return the config entries that both versions share, or raise `NotRepresentableError`."""
     blocks = [block for stage in model.layers for block in stage.blocks]
-    structure.average_pooling(model.global_pool)
-    structure.biased(model, but=("qkv", "reduction", "2"))
+    structure.require_average_pooling(model.global_pool)
+    structure.require_biases(model, exempt=("qkv", "reduction", "2"))  # "2" ends version 2's position bias MLP
     require(all(block.attn.proj.in_features == block.dim for block in blocks), "its attention has its own width")
     require(not any(block.always_partition for block in blocks), "it shifts windows that cover a whole feature map")
     require(
@@ -75,17 +80,20 @@ def shared_config(model: Any, window: int) -> Config:
 
 
 def config(model: Any) -> Config:
+    """Return the Transformers config of a timm Swin Transformer, or raise `NotRepresentableError`."""
     blocks = [block for stage in model.layers for block in stage.blocks]
     window = uniform("window size", (side for block in blocks for side in block.window_size))
     return shared_config(model, window) | {"qkv_bias": blocks[0].attn.qkv.bias is not None}
 
 
 def arguments(config: Config) -> dict[str, Any]:
-    same = ("patch_size", "embed_dim", "depths", "num_heads", "window_size", "mlp_ratio", "qkv_bias")
-    return {key: config[key] for key in same}
+    """Return the arguments of `timm.create_model` that correspond to a Transformers config."""
+    same_names = ("patch_size", "embed_dim", "depths", "num_heads", "window_size", "mlp_ratio", "qkv_bias")
+    return {key: config[key] for key in same_names}
 
 
 def probes(config: Config) -> list[Probe]:
+    """Return the points at which both libraries must agree: the embeddings, each stage and the final norm."""
     last_blocks = [f"layers.{s}.blocks.{depth - 1}" for s, depth in enumerate(config["depths"])]
     return [
         Probe("embeddings", "patch_embed", "embeddings"),

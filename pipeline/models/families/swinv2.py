@@ -1,4 +1,4 @@
-"""Swin Transformer, version 2."""
+"""Map timm's Swin Transformer V2 to Transformers."""
 
 from typing import Any
 
@@ -9,30 +9,33 @@ from pipeline.models.families.family import Config, Family, Quirk
 from pipeline.models.families.rules import Drop, Rename
 from pipeline.models.families.structure import uniform
 
-_OURS, _THEIRS = swin.BLOCK + "attn.", swin.attention("swinv2")
+# The prefixes of a block's attention in timm and in Transformers.
+_SOURCE, _TARGET = swin.BLOCK + "attn.", swin.attention("swinv2")
 
 RULES = (
     *swin.shared_rules("swinv2", qkv="weight"),
-    Rename(_OURS + "q_bias", _THEIRS + "query.bias"),
-    Drop(_OURS + "k_bias", reason="it is a constant zero"),
-    Rename(_OURS + "v_bias", _THEIRS + "value.bias"),
-    Rename(_OURS + "logit_scale", _THEIRS + "logit_scale"),
-    Rename(_OURS + "cpb_mlp.{i}.*", _THEIRS + "continuous_position_bias_mlp.{i}.*"),
-    Drop(_OURS + "relative_coords_table", reason="Transformers derives it from the config"),
-    Drop(_OURS + "relative_position_index", reason="Transformers derives it from the config"),
+    Rename(_SOURCE + "q_bias", _TARGET + "query.bias"),
+    Drop(_SOURCE + "k_bias", reason="it is a constant zero"),
+    Rename(_SOURCE + "v_bias", _TARGET + "value.bias"),
+    Rename(_SOURCE + "logit_scale", _TARGET + "logit_scale"),
+    Rename(_SOURCE + "cpb_mlp.{i}.*", _TARGET + "continuous_position_bias_mlp.{i}.*"),
+    Drop(_SOURCE + "relative_coords_table", reason="Transformers derives it from the config"),
+    Drop(_SOURCE + "relative_position_index", reason="Transformers derives it from the config"),
 )
 
 
 def config(model: Any) -> Config:
-    firsts = [stage.blocks[0].attn for stage in model.layers]
-    # Both libraries shrink the window in a stage that is smaller than it.
-    return swin.shared_config(model, uniform("window side", firsts[0].window_size)) | {
-        "qkv_bias": firsts[0].q_bias is not None,
-        "pretrained_window_sizes": [uniform("window side", first.pretrained_window_size) for first in firsts],
+    """Return the Transformers config of a timm Swin Transformer V2, or raise `NotRepresentableError`."""
+    attentions = [stage.blocks[0].attn for stage in model.layers]
+    # The first stage has the full window. Both libraries shrink it in a stage whose feature map is smaller.
+    return swin.shared_config(model, uniform("window side", attentions[0].window_size)) | {
+        "qkv_bias": attentions[0].q_bias is not None,
+        "pretrained_window_sizes": [uniform("window side", layer.pretrained_window_size) for layer in attentions],
     }
 
 
 def arguments(config: Config) -> dict[str, Any]:
+    """Return the arguments of `timm.create_model` that correspond to a Transformers config."""
     return swin.arguments(config) | {
         "pretrained_window_sizes": config["pretrained_window_sizes"],
         "act_layer": structure.act_layer(config["hidden_act"]),

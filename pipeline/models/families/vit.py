@@ -1,4 +1,4 @@
-"""The plain Vision Transformer, and what its relatives share with it."""
+"""Map timm's plain Vision Transformer to Transformers. BEiT, DeiT and DINOv2 share parts of this module."""
 
 from typing import Any
 
@@ -16,11 +16,15 @@ LAYERS = f"PatchEmbed Block Attention Mlp LayerNorm {structure.GELUS}"
 
 
 def layer(name: str) -> str:
+    """Return the key prefix of a block in the Transformers model of the family `name`."""
     return name + ".encoder.layer.{b}."
 
 
 def attention_rules(name: str, qkv: str = "*") -> list[Rule]:
-    """`qkv` names the tensors that hold query, key and value in one."""
+    """Return the key rules for the class token, the patch embedding, the attention and the final norm.
+
+    `qkv` is the pattern of the tensors that hold query, key and value in one: "weight", or "*" to include the bias.
+    """
     parts = tuple(f"{layer(name)}attention.attention.{part}.{qkv}" for part in ("query", "key", "value"))
     return [
         Rename("cls_token", f"{name}.embeddings.cls_token"),
@@ -32,6 +36,7 @@ def attention_rules(name: str, qkv: str = "*") -> list[Rule]:
 
 
 def block_rules(name: str, qkv: str = "*") -> list[Rule]:
+    """Return `attention_rules`, and the key rules for each block's norms and MLP."""
     return [
         *attention_rules(name, qkv),
         Rename("blocks.{b}.norm1.*", layer(name) + "layernorm_before.*"),
@@ -42,6 +47,7 @@ def block_rules(name: str, qkv: str = "*") -> list[Rule]:
 
 
 def position_rule(name: str, model: Any) -> Rule:
+    """Return the rule for the position embedding, which in Transformers always has a row for the class token."""
     target = f"{name}.embeddings.position_embeddings"
     if not model.no_embed_class:
         return Rename("pos_embed", target)
@@ -50,20 +56,22 @@ def position_rule(name: str, model: Any) -> Rule:
 
 
 def rules(model: Any) -> list[Rule]:
-    # Left out, `ViTModel` would make its pooler random.
+    """Return the key rules. For a backbone, they also add the pooler that Transformers expects."""
+    # Without these tensors, `ViTModel` would give a backbone a random pooler.
     how, width = "as a pooler that passes the class token on", model.embed_dim
-    makes = {"weight": lambda: torch.eye(width), "bias": lambda: torch.zeros(width)}
+    pooler = {"weight": lambda: torch.eye(width), "bias": lambda: torch.zeros(width)}
     return [
         *block_rules("vit"),
         position_rule("vit", model),
         Rename("head.*", "classifier.*"),
-        *(Add(f"vit.pooler.dense.{key}", how, None if model.num_classes else make) for key, make in makes.items()),
+        *(Add(f"vit.pooler.dense.{key}", how, None if model.num_classes else make) for key, make in pooler.items()),
     ]
 
 
 def shared_config(model: Any) -> Config:
+    """Return the config entries that all Vision Transformers share, or raise `NotRepresentableError`."""
     attention = model.blocks[0].attn
-    structure.biased(model, but=("qkv",))
+    structure.require_biases(model, exempt=("qkv",))
     require(attention.proj.in_features == model.embed_dim, "its attention has its own width")
     return {
         "image_size": uniform("input side", model.patch_embed.img_size),
@@ -77,6 +85,7 @@ def shared_config(model: Any) -> Config:
 
 
 def class_token_config(model: Any) -> Config:
+    """Return `shared_config` and `qkv_bias`, for a model that must pool by taking its class token."""
     require(type(model.norm_pre) is nn.Identity, "it has a norm before its first block")
     pooling = {"avg": "the average", "map": "attention", "": "nothing"}.get(model.global_pool, model.global_pool)
     require(model.global_pool == "token", f"it pools by {pooling}, and Transformers takes the class token")
@@ -87,16 +96,19 @@ def class_token_config(model: Any) -> Config:
 
 
 def mlp_config(model: Any) -> Config:
+    """Return the config entries for the width and the activation of the blocks' MLPs."""
     return {"intermediate_size": model.blocks[0].mlp.fc1.out_features, "hidden_act": structure.gelu(model)}
 
 
 def config(model: Any) -> Config:
-    found = class_token_config(model) | mlp_config(model)
+    """Return the Transformers config of a timm Vision Transformer, or raise `NotRepresentableError`."""
+    base = class_token_config(model) | mlp_config(model)
     require(not model.num_reg_tokens, "it has register tokens")
-    return found if model.num_classes else found | {"pooler_act": "linear"}
+    return base if model.num_classes else base | {"pooler_act": "linear"}
 
 
 def size_arguments(config: Config) -> dict[str, Any]:
+    """Return the arguments of `timm.create_model` that set the patch size, widths, depth and number of heads."""
     return {
         "patch_size": config["patch_size"],
         "embed_dim": config["hidden_size"],
@@ -107,11 +119,13 @@ def size_arguments(config: Config) -> dict[str, Any]:
 
 
 def arguments(config: Config) -> dict[str, Any]:
+    """Return the arguments of `timm.create_model` that correspond to a Transformers config."""
     act_layer = structure.act_layer(config["hidden_act"])
     return size_arguments(config) | {"qkv_bias": config["qkv_bias"], "act_layer": act_layer}
 
 
 def probes(config: Config) -> list[Probe]:
+    """Return where both libraries must agree: the embeddings, each quarter of the blocks and the final norm."""
     depth = config["num_hidden_layers"]
     quarters = sorted({max(1, depth * quarter // 4) for quarter in (1, 2, 3, 4)})
     return [
@@ -122,8 +136,8 @@ def probes(config: Config) -> list[Probe]:
 
 
 def is_scaled_backbone(model: Any) -> bool:
-    """DINOv2's shape."""
-    return not model.num_classes and bool(structure.each(model.blocks[0], LayerScale))
+    """Return whether the model has layer scale and no head, as DINOv2 does."""
+    return not model.num_classes and bool(structure.modules_of(model.blocks[0], LayerScale))
 
 
 FAMILY = Family(
