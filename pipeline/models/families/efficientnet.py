@@ -4,7 +4,6 @@ from itertools import accumulate
 from typing import Any
 
 from timm.layers import Conv2dSame, make_divisible
-from timm.models._efficientnet_blocks import InvertedResidual
 from timm.models.efficientnet import EfficientNet
 from torch import nn
 
@@ -42,7 +41,7 @@ def rules(model: Any) -> list[Rule]:
     ]
     blocks = [(f"blocks.{s}.{b}", block) for s, stage in enumerate(model.blocks) for b, block in enumerate(stage)]
     for n, (name, block) in enumerate(blocks):
-        parts = _EXCITE | (_INVERTED if type(block) is InvertedResidual else _SEPARABLE)
+        parts = _EXCITE | (_INVERTED if type(block).__name__ == "InvertedResidual" else _SEPARABLE)
         table += [Rename(f"{name}.{a}.*", f"efficientnet.encoder.blocks.{n}.{b}.*") for a, b in parts.items()]
     return table
 
