@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -66,7 +66,8 @@ class Model:
             raise InputError(
                 f"{target} does not end in .param.", "Give a name with that ending; the .bin is put beside it."
             )
-        text = self._checked_text()
+        with ExitStack() as stack:
+            text, _ = self._check(stack)
         with (
             reporting_file_errors(),
             files.replacing(target) as graph,
@@ -93,10 +94,11 @@ class Model:
     @contextmanager
     def loaded(self) -> Iterator[Runtime]:
         """Yield a runtime that has loaded the model as it is now, with any edits."""
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+            text, started = self._check(stack)
             self._write_weights(weights := Path(folder, "model.bin"))
-            with runtime.started(self._checked_text(), weights) as loaded:
-                yield loaded
+            started.open(text, weights)  # a fresh network, without the check's dummy weights
+            yield started
 
     def try_run(self, loaded: Runtime, inputs: Mapping[str, ArrayLike]) -> str | None:
         """Run the model layer by layer, and return None if every layer gets a shape that it can take.
@@ -117,11 +119,15 @@ class Model:
         with path.open("wb") as stream:
             stream.writelines(blob.data for blob in self.blobs())
 
-    def _checked_text(self) -> str:
-        """Return the text of the `.param`, after checking that ncnn accepts it and that the weights fit it."""
+    def _check(self, stack: ExitStack) -> tuple[str, Runtime]:
+        """Raise `InputError` unless ncnn accepts the layers and their weights fit their parameters.
+
+        Return the text of the `.param`, and the runtime that checked it, which runs until `stack` is closed.
+        """
         try:
             param.parse(text := self._spelling.render(self.layers))
-            wanted = _arrays(text, sum(blob.size for blob in self.blobs()))
+            started = stack.enter_context(runtime.started(text))
+            wanted = started.arrays(sum(blob.size for blob in self.blobs()))
         except (ValueError, RefusedError) as error:
             raise InputError(f"ncnn cannot load the edited model: {error}.", "Correct that layer.") from None
         for layer, arrays in zip(self.layers, wanted, strict=False):
@@ -134,7 +140,7 @@ class Model:
                     f"According to its parameters, {layer.name} reads {reads} values, and it has {has} values.",
                     "Change its parameters and its weights together.",
                 )
-        return text
+        return text, started
 
 
 def read(path: Path) -> Model:
@@ -152,7 +158,9 @@ def read(path: Path) -> Model:
         raise InputError(f"{path} has no {weights.name} beside it.", "Put the model's weights there.")
     content = memoryview(weights.read_bytes())
     try:
-        wanted = _arrays(spelling.render(layers), len(content))
+        # The runtime says which arrays each layer reads, so hubship needs no table of layer types for that.
+        with runtime.started(spelling.render(layers)) as started:
+            wanted = started.arrays(len(content))
     except RefusedError as error:
         raise InputError(
             f"ncnn cannot load {path}: {error}.", "Check that layer's line. A custom layer cannot be read."
@@ -172,9 +180,3 @@ def read(path: Path) -> Model:
     if rest:
         raise InputError(f"{weights} has {len(rest):,} bytes more than its layers read.", remedy)
     return Model(layers, spelling)
-
-
-def _arrays(text: str, most: int) -> list[list[tuple[int, bool]]]:
-    """Ask the runtime which arrays each layer reads, so that hubship needs no table of layer types for that."""
-    with runtime.started(text) as started:
-        return started.arrays(most)

@@ -30,10 +30,17 @@ class Runtime:
     def __init__(self, process: subprocess.Popen[bytes], stderr: IO[bytes]) -> None:
         self._process, self._stderr = process, stderr
 
+    def open(self, text: str, weights: Path | None = None) -> None:
+        """Load the `.param` in `text` in place of any earlier network, and the `.bin` at `weights` if that is given."""
+        self.call("open", text)
+        if weights:
+            self.call("load", str(weights))
+
     def arrays(self, max_values: int) -> list[list[tuple[int, bool]]]:
         """Return the arrays that each layer reads, each as its length and whether it has a tag.
 
-        The list ends early after an array that is empty or that takes the total past `max_values`.
+        The list ends early after an array that is empty or that takes the total past `max_values`. The layers are left
+        with dummy weights, so call `open` again before a run.
         """
         return list(self.call("arrays", max_values))
 
@@ -77,9 +84,7 @@ def started(text: str, weights: Path | None = None) -> Iterator[Runtime]:
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr)
         try:
             runtime = Runtime(process, stderr)
-            runtime.call("open", text)
-            if weights:
-                runtime.call("load", str(weights))
+            runtime.open(text, weights)
             yield runtime
         finally:
             process.kill()
