@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -79,6 +79,11 @@ class Checkpoint:
             found = self.field("epoch" if unit == "epoch" else "global_step")
         old_timm = self.layout.name == "timm" and "arch" in self.content and (self.field("version") or 1) <= 1
         return found - 1 if old_timm and isinstance(found, int) else found if isinstance(found, int | str) else None
+
+    def without_tensors(self) -> Checkpoint:
+        """Return a small copy that still knows its layout, step, settings and kinds of weights."""
+        content = {key: self.field(key) for key in (*RECORDS, "epoch", "global_step", "version") if key in self.content}
+        return replace(self, content=content, weights={kind: {} for kind in self.weights})
 
     def report(self) -> CheckpointReport:
         weights = {

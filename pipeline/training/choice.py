@@ -1,6 +1,7 @@
 """Which of a run's checkpoints is the best. A score is credited only to the step that earned it."""
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -33,12 +34,13 @@ class Chooser:
     def __init__(self, run: Run, paths: list[Path], metric: str | None = None, *, alone: bool = False) -> None:
         """Of a file that was given `alone`, nobody expects the run's best, and the log beside it may be another's."""
         self.log, self._folder, self._alone = run.log, run.folder, alone
-        if alone and self.log and checkpoint.read(paths[0]).layout.name not in _WRITERS[self.log.dialect.split("-")[0]]:
+        # Each file is opened at most once. Its tensors are dropped, since a run can have hundreds of large checkpoints.
+        self._metadata = cache(lambda path: checkpoint.read(path).without_tensors())
+        if alone and self.log and self._metadata(paths[0]).layout.name not in _WRITERS[self.log.dialect.split("-")[0]]:
             self.log = None
         self.unit = self.log.unit if self.log else "epoch"
         self.metric = _metric(self.log, metric or None, run.settings.get("eval_metric"))
         self.steps = dict(self._readable(paths))
-        self._kinds: dict[Path, tuple[WeightsKind, ...]] = {}
         if self.log and self._scores_only_the_ema(self.log, run):
             swapped = {name: {"raw": {}, "ema": getattr(self.log, name)["raw"]} for name in ("series", "best", "final")}
             self.log = self.log.model_copy(update=swapped)
@@ -96,7 +98,7 @@ class Chooser:
                 "Give --weights raw or ema, or put the log beside the checkpoints.",
             )
         kind = kinds[0] if len(kinds) == 1 else held[0]
-        checkpoint.read(path).tensors(kind)  # which says so if they are absent
+        self._metadata(path).tensors(kind)  # which says so if they are absent
         notes = ("No checkpoint has a score, so this is the last.",) if len(self.steps) > 1 else ()
         return Pick(path, kind, last, notes=notes, is_best=False)
 
@@ -106,7 +108,7 @@ class Chooser:
         named = [path for path in named if ("ema" in path.name) == (asked == "ema")] or named
         if len(named) != 1 or (asked is None and len(self.steps) == 1):
             return None
-        saved = checkpoint.read(named[0])
+        saved = self._metadata(named[0])
         # These three validate the EMA where there is one.
         judged = "ema" in saved.weights and saved.layout.name in ("timm", "mmengine", "lightning")
         usual: WeightsKind = "ema" if judged else next(iter(saved.weights))
@@ -117,9 +119,7 @@ class Chooser:
         )
 
     def kinds(self, path: Path) -> tuple[WeightsKind, ...]:
-        if path not in self._kinds:
-            self._kinds[path] = tuple(checkpoint.read(path).weights)
-        return self._kinds[path]
+        return tuple(self._metadata(path).weights)
 
     def _ranked(self, scores: dict[int, float]) -> Iterator[tuple[Path, int]]:
         saved = [(path, step) for path, step in self.steps.items() if step is not None and step in scores]
@@ -128,7 +128,7 @@ class Chooser:
     def _step(self, path: Path) -> int | None:
         if (named := run_folder.step_in_name(path, self.unit)) is not None:
             return named
-        stated = checkpoint.read(path).step(self.unit)
+        stated = self._metadata(path).step(self.unit)
         if isinstance(stated, str):  # ConvNeXt saves "best" and "best-ema" whenever top-1 rises
             top = self.log.best["ema" if "ema" in stated else "raw"].get("top1") if self.log else None
             return top.steps[0] if top and stated.startswith("best") else None
@@ -152,7 +152,7 @@ class Chooser:
         """timm and OpenMMLab validate the EMA where there is one, of which their logs say nothing."""
         if log.series["ema"] or not log.dialect.startswith(("openmmlab", "timm")):
             return False
-        saved = checkpoint.read(max(self.steps, key=lambda path: path.stat().st_size))
+        saved = self._metadata(max(self.steps, key=lambda path: path.stat().st_size))
         return "ema" in saved.weights and not (run.settings | saved.settings).get("model_ema_force_cpu")
 
 

@@ -2,9 +2,11 @@
 
 import argparse
 import copy
+import gc
 import os
 import pickle
 import sys
+import weakref
 from collections import defaultdict, deque
 from pathlib import Path
 
@@ -18,6 +20,8 @@ from yacs.config import CfgNode
 
 import pipeline
 from pipeline.training import checkpoint
+from pipeline.training.choice import Chooser
+from pipeline.training.run_folder import Run
 from tests.support import micro, outside
 
 BATCH = (torch.linspace(-1, 1, 16).reshape(4, 4), torch.tensor([0, 1, 0, 1]))
@@ -244,3 +248,24 @@ def test_inspecting_reads_no_tensor(tmp_path):
     values, kibibytes = map(int, outside.python("-c", PEAK, cwd=tmp_path).stdout.split())
     assert (values, kibibytes < 30_000) == (25_000_000, True)
     assert checkpoint.read(tmp_path / "c.pth").layout.name == "deit"
+
+
+@pytest.mark.parametrize("names", [["a.pth"], ["a.pth", "b.pth"], ["a.pth", "model_best.pth"]])
+def test_choosing_opens_each_checkpoint_once_and_keeps_no_tensor(names, tmp_path, monkeypatch):
+    paths = [tmp_path / name for name in names]
+    for epoch, path in enumerate(paths):
+        torch.save({"state_dict": {"w": torch.ones(2)}, "epoch": epoch}, path)
+    opened, tensors, read = [], [], checkpoint.read
+
+    def counting_read(path):
+        saved = read(path)
+        opened.append(path)
+        tensors.append(weakref.ref(saved.tensors("raw")["w"]))
+        return saved
+
+    monkeypatch.setattr(checkpoint, "read", counting_read)
+    chooser = Chooser(Run(tmp_path), paths)
+    assert chooser.pick(None).path == paths[-1]
+    gc.collect()
+    assert opened == paths
+    assert all(tensor() is None for tensor in tensors)
