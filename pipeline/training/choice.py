@@ -41,9 +41,10 @@ class Chooser:
         self.unit = self.log.unit if self.log else "epoch"
         self.metric = _metric(self.log, metric or None, run.settings.get("eval_metric"))
         self.steps = dict(self._readable(paths))
-        if self.log and self._scores_only_the_ema(self.log, run):
-            swapped = {name: {"raw": {}, "ema": getattr(self.log, name)["raw"]} for name in ("series", "best", "final")}
-            self.log = self.log.model_copy(update=swapped)
+        if self.log and history.may_hide_ema(self.log):
+            largest = self._metadata(max(self.steps, key=lambda path: path.stat().st_size))
+            if "ema" in largest.weights:
+                self.log = history.credit_ema(self.log, run.settings | largest.settings)
         series = self.log.series if self.log else {"raw": {}, "ema": {}}
         self._scores = {kind: dict(metrics.get(str(self.metric), ())) for kind, metrics in series.items()}
 
@@ -147,13 +148,6 @@ class Chooser:
             raise errors[0]
         for skipped in errors:
             progress.log.warning("Left out: %s", skipped.cause)
-
-    def _scores_only_the_ema(self, log: Log, run: Run) -> bool:
-        """timm and OpenMMLab validate the EMA where there is one, of which their logs say nothing."""
-        if log.series["ema"] or not log.dialect.startswith(("openmmlab", "timm")):
-            return False
-        saved = self._metadata(max(self.steps, key=lambda path: path.stat().st_size))
-        return "ema" in saved.weights and not (run.settings | saved.settings).get("model_ema_force_cpu")
 
 
 def _metric(log: Log | None, asked: str | None, recorded: object) -> str | None:

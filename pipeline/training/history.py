@@ -103,6 +103,25 @@ def leading_metric(log: Log) -> str | None:
     return min(names, key=lambda n: ((*_LEADING, n).index(n), rank(n, 1) < 0), default=None)
 
 
+def may_hide_ema(log: Log) -> bool:
+    """Return whether the scores that the log lists as raw may really be the EMA's.
+
+    timm and OpenMMLab validate the EMA where there is one, and their logs do not say so.
+    """
+    return log.dialect.startswith(("timm", "openmmlab")) and not log.series["ema"]
+
+
+def credit_ema(log: Log, settings: Mapping[str, Any]) -> Log:
+    """Return the log of a run that is known to keep an EMA, with the EMA's scores listed as such.
+
+    timm does not validate an EMA that it keeps on the CPU, so the scores of such a run stay with the raw weights.
+    """
+    if not may_hide_ema(log) or settings.get("model_ema_force_cpu"):
+        return log
+    moved = {name: {"raw": {}, "ema": getattr(log, name)["raw"]} for name in ("series", "best", "final")}
+    return log.model_copy(update=moved)
+
+
 def in_percent(scores: Scores, fractions: re.Pattern[str]) -> dict[str, float]:
     """COCO writes -1 where no object has the size."""
     return {

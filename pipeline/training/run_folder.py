@@ -15,7 +15,7 @@ from pipeline.core import stamps
 from pipeline.core.errors import InputError
 from pipeline.core.filenames import CONFIG
 from pipeline.training import logs
-from pipeline.training.history import History
+from pipeline.training.history import History, credit_ema
 from pipeline.training.records import Log
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar", ".ckpt", ".safetensors", ".bin")
@@ -139,14 +139,8 @@ class Run:
     def log(self) -> Log | None:
         if not (history := self._read[1]):
             return None
-        # With an EMA on the GPU, timm's summary holds that one's scores alone.
-        if (
-            history.dialect == "timm"
-            and self.settings.get("model_ema")
-            and not self.settings.get("model_ema_force_cpu")
-        ):
-            history.scores = {"raw": {}, "ema": history.scores["raw"]}
-        return history.finish()
+        log = history.finish()
+        return credit_ema(log, self.settings) if log.dialect == "timm" and self.settings.get("model_ema") else log
 
     def stamp(self, *, with_checkpoints: bool) -> tuple[list[str], str]:
         """Return the names and the stamp of the files that matter. A run can be too large to read for each release."""

@@ -188,3 +188,19 @@ def test_logs_need_no_torch(tmp_path):
         "pipeline.collect('.', '../kept', logs_only=True); print('torch' in sys.modules)"
     )
     assert outside.python("-c", script, cwd=tmp_path).stdout.split() == ["False"]
+
+
+@pytest.mark.parametrize(
+    ("args", "columns", "expected"),
+    [
+        ("model_ema: false", "eval_top1,eval_other", {"raw": 50, "ema": None}),
+        ("model_ema: true", "eval_top1,eval_other", {"raw": None, "ema": 50}),
+        ("{model_ema: true, model_ema_force_cpu: true}", "eval_top1,eval_other", {"raw": 50, "ema": None}),
+        ("model_ema: true", "eval_top1,eval_top1_ema", {"raw": 50, "ema": 60}),
+    ],
+)
+def test_timms_arguments_say_which_weights_its_summary_scores(args, columns, expected, tmp_path):
+    (tmp_path / "args.yaml").write_text(args)
+    (tmp_path / "summary.csv").write_text(f"epoch,{columns}\n0,50,60\n")
+    best = pipeline.inspect(tmp_path).log.best
+    assert {kind: scores["top1"].value if scores else None for kind, scores in best.items()} == expected
