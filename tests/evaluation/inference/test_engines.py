@@ -50,7 +50,7 @@ def test_either_library_for_linear_layers_works(capability, micro_model, monkeyp
 
 LINEAR = """
 import torch
-from pipeline.inference.layers import linear
+from pipeline.evaluation.inference.layers import linear
 torch.backends.cpu.get_cpu_capability = lambda: "AVX512"
 for dtype in (torch.float32, torch.bfloat16, torch.float16):
     print(linear(torch.full((1, 4), 2.0), torch.ones(1), torch.device("cpu"), dtype)(torch.ones(1, 4)).item())
