@@ -1,1 +1,1 @@
-"""What a training run leaves behind: logs, checkpoints and their folder. Only checkpoints need torch."""
+"""Read the logs, checkpoints and folder that a training run leaves behind. Only checkpoints need torch."""

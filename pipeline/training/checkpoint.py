@@ -1,4 +1,4 @@
-"""What a checkpoint holds, in the same terms for every writer."""
+"""Read a checkpoint into one form, whichever training script wrote it."""
 
 import re
 from collections.abc import Mapping
@@ -14,22 +14,25 @@ from pipeline.training.records import CheckpointReport, WeightsKind, WeightsRepo
 
 type Tensors = dict[str, torch.Tensor]
 
-MARK = "hubship_weights"  # an attribute of a state dict that `collect` wrote: which weights it holds
+MARK = "hubship_weights"  # `collect` sets this attribute on a state dict to say which weights it holds
 RECORDS = ("arch", "args", "config", "hyper_parameters", "meta")  # the entries that say what the model is
 
+# What DataParallel, DDP, torch.compile, FSDP and activation checkpointing add to a tensor's name.
 _WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.(module\.)*")
-_COUNTERS = ("n_averaged", "steps")
+_COUNTERS = ("n_averaged", "steps")  # an EMA's update counters, which are not weights
 
 
 class Layout(NamedTuple):
+    """A layout says under which keys a training script saves its weights."""
+
     name: str
-    signs: str  # keys that only this layout has, once those above it are ruled out
-    raw: str
-    ema: str = "state_dict_ema"
+    signs: str  # space-separated keys that identify this layout, once those before it in `LAYOUTS` are ruled out
+    raw: str  # the key of the raw weights
+    ema: str = "state_dict_ema"  # the key of their exponential moving average
 
 
 LAYOUTS = (
-    # With an EMA, these two put that under `state_dict`.
+    # When these two keep an EMA, they save it under `state_dict` and move the raw weights elsewhere.
     Layout("mmengine", "meta ema_state_dict", "ema_state_dict", "state_dict"),
     Layout("lightning", "current_model_state", "current_model_state", "state_dict"),
     Layout("mmengine", "meta state_dict", "state_dict"),
@@ -49,17 +52,20 @@ LAYOUTS = (
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """A checkpoint holds raw weights, EMA weights or both, beside whatever else the training script saved."""
+
     name: str
     layout: Layout
     content: Mapping[str, Any]
     weights: dict[WeightsKind, Tensors]  # without the prefixes of wrappers
 
     def field(self, *keys: str) -> Any:
-        """The first of these that it has, as plain data."""
+        """Return the first of these entries that is set, as plain data, or None."""
         found = (self.content[key] for key in keys if self.content.get(key) is not None)
         return unpickling.plain(next(found, None))
 
     def tensors(self, kind: WeightsKind) -> Tensors:
+        """Return the raw or the EMA weights, and raise `InputError` if the checkpoint lacks that kind."""
         if kind not in self.weights:
             other = next(iter(self.weights))
             raise InputError(f"{self.name} holds no {kind} weights, only {other} ones.", f"Give --weights {other}.")
@@ -67,18 +73,23 @@ class Checkpoint:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """What the training script was told."""
-        given = self.field("args", "config", "hyper_parameters")
-        return {"arch": self.field("arch")} | (given if isinstance(given, dict) else {})
+        """Return the training script's arguments or config, as far as the checkpoint records them."""
+        arguments = self.field("args", "config", "hyper_parameters")
+        return {"arch": self.field("arch")} | (arguments if isinstance(arguments, dict) else {})
 
     def step(self, unit: str) -> int | str | None:
-        """The last finished one, as the writer's log numbers it. ConvNeXt may say "best" instead."""
+        """Return the last finished epoch or iteration, numbered as in the training log.
+
+        ConvNeXt's script may store a word such as "best" in place of the number.
+        """
         if self.layout.name == "mmengine":
             found = (self.field("meta") or {}).get(unit)
         else:
             found = self.field("epoch" if unit == "epoch" else "global_step")
         old_timm = self.layout.name == "timm" and "arch" in self.content and (self.field("version") or 1) <= 1
-        return found - 1 if old_timm and isinstance(found, int) else found if isinstance(found, int | str) else None
+        if old_timm and isinstance(found, int):  # version 1 stored the epoch to start next
+            return found - 1
+        return found if isinstance(found, int | str) else None
 
     def without_tensors(self) -> Checkpoint:
         """Return a small copy that still knows its layout, step, settings and kinds of weights."""
@@ -86,6 +97,7 @@ class Checkpoint:
         return replace(self, content=content, weights={kind: {} for kind in self.weights})
 
     def report(self) -> CheckpointReport:
+        """Return the summary that `inspect` shows."""
         weights = {
             kind: WeightsReport(
                 tensors=len(tensors),
@@ -105,46 +117,53 @@ class Checkpoint:
 
 
 def read(path: Path) -> Checkpoint:
+    """Open a checkpoint without running any code in it, and find its weights."""
     content = unpickling.load(path)
-    if _is_state(content):
-        return Checkpoint(path.name, Layout("state dict", "", "state_dict"), {}, _split_by_rules(content, "raw"))
+    if _is_state_dict(content):
+        return Checkpoint(path.name, Layout("state dict", "", "state_dict"), {}, _split_by_names(content, "raw"))
     for layout in LAYOUTS if isinstance(content, Mapping) else ():
         raw, averaged = content.get(layout.raw), content.get(layout.ema)
-        if all(sign in content for sign in layout.signs.split()) and (_is_state(raw) or _is_state(averaged)):
-            if (
-                _is_state(averaged) and "steps" in content[layout.ema] and layout.name == "plain"
-            ):  # mmengine's, without its `meta`
+        if all(sign in content for sign in layout.signs.split()) and (_is_state_dict(raw) or _is_state_dict(averaged)):
+            # An EMA that counts `steps` is mmengine's, even in a checkpoint that has lost its `meta`.
+            if _is_state_dict(averaged) and "steps" in content[layout.ema] and layout.name == "plain":
                 layout, raw, averaged = LAYOUTS[0], averaged, raw
-            return Checkpoint(path.name, layout, content, _both(raw, averaged))
+            return Checkpoint(path.name, layout, content, _weights_by_kind(raw, averaged))
     entries = f"; its entries are {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else ""
     raise InputError(
-        f"{path.name} holds no state dict where a known writer puts one{entries}.",
+        f"{path.name} holds no state dict under any key that a known training script uses{entries}.",
         "If it is a pickled whole model, load it yourself and save its `state_dict()`.",
     )
 
 
-def _both(raw: Any, averaged: Any) -> dict[WeightsKind, Tensors]:
-    if not _is_state(averaged):
-        return _split_by_rules(raw, "raw")
-    # Their places say which is which, even where the raw weights lie in an `AveragedModel`, as mmengine's do.
+def _weights_by_kind(raw: Any, averaged: Any) -> dict[WeightsKind, Tensors]:
+    """Return the weights in a layout's two entries, either of which may be missing."""
+    if not _is_state_dict(averaged):
+        return _split_by_names(raw, "raw")
+    # With both present, the layout decides which is which: mmengine keeps even its raw weights in an `AveragedModel`.
     states: dict[WeightsKind, Any] = {"raw": raw, "ema": averaged}
     return {
-        kind: next(iter(_split_by_rules(state, kind).values())) for kind, state in states.items() if _is_state(state)
+        kind: next(iter(_split_by_names(state, kind).values()))
+        for kind, state in states.items()
+        if _is_state_dict(state)
     }
 
 
-def _is_state(value: Any) -> bool:
+def _is_state_dict(value: Any) -> bool:
     return isinstance(value, Mapping) and bool(value) and all(isinstance(t, torch.Tensor) for t in value.values())
 
 
-def _split_by_rules(state: Mapping[str, torch.Tensor], presumed: WeightsKind) -> dict[WeightsKind, Tensors]:
-    """One state dict can hold an `AveragedModel`, alone or beside the model."""
+def _split_by_names(state: Mapping[str, torch.Tensor], presumed: WeightsKind) -> dict[WeightsKind, Tensors]:
+    """Split a state dict into raw and EMA weights, raw first, and strip wrapper prefixes from the names.
+
+    One state dict can hold an `AveragedModel`, alone or beside the model. A tensor counts as `presumed` unless its name
+    or its state dict says otherwise.
+    """
     kind: WeightsKind = getattr(state, MARK, "ema" if "n_averaged" in state else presumed)
     found: dict[WeightsKind, Tensors] = {}
     for key, tensor in state.items():
-        own, count = re.subn(r"^(\w+_)?ema(_\w+)?\.", "", _WRAPPERS.sub("", key))
-        if own not in _COUNTERS:
-            tensors = found.setdefault("ema" if count else kind, {})
-            if tensors.setdefault(_WRAPPERS.sub("", own), tensor) is not tensor:
-                raise InputError(f"Two tensors are named {own} once wrappers are removed.", "Save one model alone.")
+        name, ema_prefixes = re.subn(r"^(\w+_)?ema(_\w+)?\.", "", _WRAPPERS.sub("", key))
+        if name not in _COUNTERS:
+            tensors = found.setdefault("ema" if ema_prefixes else kind, {})
+            if tensors.setdefault(_WRAPPERS.sub("", name), tensor) is not tensor:
+                raise InputError(f"Two tensors are named {name} once wrappers are removed.", "Save one model alone.")
     return dict(sorted(found.items(), reverse=True))

@@ -1,4 +1,4 @@
-"""Which of a run's checkpoints is the best. A score is credited only to the step that earned it."""
+"""Choose a run's best checkpoint. A score is credited only to the step that earned it."""
 
 from collections.abc import Iterator
 from functools import cache
@@ -11,8 +11,9 @@ from pipeline.training import checkpoint, history, run_folder
 from pipeline.training.records import Log, WeightsKind
 from pipeline.training.run_folder import Run
 
-# The layouts of the checkpoints that go with a log's dialect.
-_WRITERS = {
+_KINDS: tuple[WeightsKind, ...] = ("raw", "ema")
+# For each log dialect, the checkpoint layouts that the same training script can write.
+_LAYOUTS = {
     "swin": ("swin", "deit"),
     "deit": ("deit",),
     "timm": ("timm",),
@@ -22,25 +23,36 @@ _WRITERS = {
 
 
 class Pick(NamedTuple):
+    """A pick names the chosen checkpoint and kind of weights, with notes on the choice for the user."""
+
     path: Path
     weights: WeightsKind
     step: int | None
     score: float | None = None
     notes: tuple[str, ...] = ()
-    is_best: bool = True  # by its score or its name; otherwise it is merely the last
+    is_best: bool = True  # by its score or its file name; False if it is merely the last checkpoint
 
 
 class Chooser:
+    """A chooser matches a run's checkpoints with the scores in its log.
+
+    `steps` maps each usable checkpoint to its epoch or iteration, or to None if that is unknown.
+    """
+
     def __init__(self, run: Run, paths: list[Path], metric: str | None = None, *, alone: bool = False) -> None:
-        """Of a file that was given `alone`, nobody expects the run's best, and the log beside it may be another's."""
+        """Find the step of each of `paths`, and the scores in `metric`.
+
+        `alone` means that the user gave one file rather than a folder. Nobody then expects the run's best weights, and
+        the log beside the file may belong to another run.
+        """
         self.log, self._folder, self._alone = run.log, run.folder, alone
         # Each file is opened at most once. Its tensors are dropped, since a run can have hundreds of large checkpoints.
         self._metadata = cache(lambda path: checkpoint.read(path).without_tensors())
-        if alone and self.log and self._metadata(paths[0]).layout.name not in _WRITERS[self.log.dialect.split("-")[0]]:
+        if alone and self.log and self._metadata(paths[0]).layout.name not in _LAYOUTS[self.log.dialect.split("-")[0]]:
             self.log = None
         self.unit = self.log.unit if self.log else "epoch"
-        self.metric = _metric(self.log, metric or None, run.settings.get("eval_metric"))
-        self.steps = dict(self._readable(paths))
+        self.metric = _choose_metric(self.log, metric or None, run.settings.get("eval_metric"))
+        self.steps = dict(self._readable_steps(paths))
         if self.log and history.may_hide_ema(self.log):
             largest = self._metadata(max(self.steps, key=lambda path: path.stat().st_size))
             if "ema" in largest.weights:
@@ -49,7 +61,7 @@ class Chooser:
         self._scores = {kind: dict(metrics.get(str(self.metric), ())) for kind, metrics in series.items()}
 
     def last(self) -> tuple[Path, int | None]:
-        """The fullest of the latest step's files."""
+        """Return the latest checkpoint and its step. In a tie, prefer a file named "last", then the largest."""
         steps = self.steps
         if len(steps) > 1 and not any(step is not None for step in steps.values()):
             raise InputError(
@@ -60,16 +72,21 @@ class Chooser:
         return path, steps[path]
 
     def best(self, kind: WeightsKind) -> Pick | None:
-        """The saved step at which these weights scored best, and the first of a tie."""
+        """Return the checkpoint in which these weights scored best, or None if none has a score.
+
+        Of several steps that tie, the earliest wins.
+        """
         scores = self._scores[kind]
         for path, step in self._ranked(scores):
             if kind in self.kinds(path):
-                return Pick(path, kind, step, scores[step], () if self._alone else tuple(self._surprises(kind, step)))
+                return Pick(path, kind, step, scores[step], () if self._alone else tuple(self._caveats(kind, step)))
         return None
 
-    def _surprises(self, kind: WeightsKind, step: int) -> Iterator[str]:
+    def _caveats(self, kind: WeightsKind, step: int) -> Iterator[str]:
+        """Yield a note if a better step has no checkpoint, and one if later checkpoints tie with `step`."""
         scores, metric = self._scores[kind], str(self.metric)
-        if scores[step] != (top := history.best(metric, list(scores.items()))).value:
+        top = history.best(metric, list(scores.items()))
+        if scores[step] != top.value:
             yield (
                 f"The best {self.unit} of the {kind} weights, {top.steps[0]} with {metric} {top.value:.6g}, has no "
                 f"checkpoint. The best saved one is {step}, with {scores[step]:.6g}."
@@ -80,11 +97,14 @@ class Chooser:
             yield f"Later {kind} weights, up to {self.unit} {last}, tie with those of {step} in {metric}.{hint}"
 
     def pick(self, asked: str | None) -> Pick:
-        """`asked` is raw, ema or best. None is the best where that is known, and else the last raw weights."""
-        kinds: list[WeightsKind] = [kind for kind in ("raw", "ema") if asked in (kind, "best", None)]
+        """Return the weights to release. `asked` is "raw", "ema", "best" or None.
+
+        None means the best weights where those are known, and otherwise the last raw ones.
+        """
+        kinds = [kind for kind in _KINDS if asked in (kind, "best", None)]
         if scored := list(filter(None, map(self.best, kinds))):
             return max(scored, key=lambda pick: history.rank(str(self.metric), pick.score or 0))
-        if len(kinds) == 1:  # timm and mmengine validate only the EMA where there is one
+        if len(kinds) == 1:  # timm and mmengine score only the EMA, so the other kind's scores may have to decide
             for path, step in self._ranked(self._scores["ema" if asked == "raw" else "raw"]):
                 if asked in self.kinds(path):
                     note = f"The {asked} weights have no score. This is the best saved {self.unit} of the others."
@@ -92,57 +112,60 @@ class Chooser:
         if named := self._named_best(asked):
             return named
         path, last = self.last()
-        held = self.kinds(path)
-        if asked == "best" and (len(self.steps) > 1 or len(held) > 1):
+        available = self.kinds(path)
+        if asked == "best" and (len(self.steps) > 1 or len(available) > 1):
             raise InputError(
                 f"No log gives a score to a checkpoint of {self._folder}, so the best weights are unknown.",
                 "Give --weights raw or ema, or put the log beside the checkpoints.",
             )
-        kind = kinds[0] if len(kinds) == 1 else held[0]
-        self._metadata(path).tensors(kind)  # which says so if they are absent
+        kind = kinds[0] if len(kinds) == 1 else available[0]
+        self._metadata(path).tensors(kind)  # raises if the checkpoint lacks these weights
         notes = ("No checkpoint has a score, so this is the last.",) if len(self.steps) > 1 else ()
         return Pick(path, kind, last, notes=notes, is_best=False)
 
     def _named_best(self, asked: str | None) -> Pick | None:
-        """Where no log decides, the file that the saver itself calls the best."""
+        """Return the one checkpoint that has "best" in its name, for runs in which no log decides."""
         named = [path for path in self.steps if "best" in path.name.lower()]
         named = [path for path in named if ("ema" in path.name) == (asked == "ema")] or named
         if len(named) != 1 or (asked is None and len(self.steps) == 1):
             return None
         saved = self._metadata(named[0])
-        # These three validate the EMA where there is one.
-        judged = "ema" in saved.weights and saved.layout.name in ("timm", "mmengine", "lightning")
-        usual: WeightsKind = "ema" if judged else next(iter(saved.weights))
-        kind: WeightsKind = "raw" if asked == "raw" else "ema" if asked == "ema" else usual
-        saved.tensors(kind)  # which says so if they are absent
-        return Pick(
-            named[0], kind, self.steps[named[0]], notes=("No log gives it a score. It is the best by its name.",)
-        )
+        # These three validate the EMA where there is one, so it is the EMA that earned the name.
+        ema_is_best = "ema" in saved.weights and saved.layout.name in ("timm", "mmengine", "lightning")
+        default: WeightsKind = "ema" if ema_is_best else next(iter(saved.weights))
+        kind = next((kind for kind in _KINDS if kind == asked), default)
+        saved.tensors(kind)  # raises if the checkpoint lacks these weights
+        note = "No log gives it a score. It is the best by its name."
+        return Pick(named[0], kind, self.steps[named[0]], notes=(note,))
 
     def kinds(self, path: Path) -> tuple[WeightsKind, ...]:
+        """Return the kinds of weights that a checkpoint holds, raw first."""
         return tuple(self._metadata(path).weights)
 
-    def _ranked(self, scores: dict[int, float]) -> Iterator[tuple[Path, int]]:
+    def _ranked(self, scores: dict[int, float]) -> list[tuple[Path, int]]:
+        """Return the checkpoints that have a score, each with its step: best first, and earliest first in a tie."""
         saved = [(path, step) for path, step in self.steps.items() if step is not None and step in scores]
-        return iter(sorted(saved, key=lambda one: (-history.rank(str(self.metric), scores[one[1]]), one[1])))
+        return sorted(saved, key=lambda pair: (-history.rank(str(self.metric), scores[pair[1]]), pair[1]))
 
     def _step(self, path: Path) -> int | None:
+        """Return a checkpoint's step, from its name if possible, which saves opening it."""
         if (named := run_folder.step_in_name(path, self.unit)) is not None:
             return named
         stated = self._metadata(path).step(self.unit)
-        if isinstance(stated, str):  # ConvNeXt saves "best" and "best-ema" whenever top-1 rises
+        if isinstance(stated, str):  # ConvNeXt stores "best" or "best-ema" as the epoch whenever top-1 rises
             top = self.log.best["ema" if "ema" in stated else "raw"].get("top1") if self.log else None
             return top.steps[0] if top and stated.startswith("best") else None
         return stated
 
-    def _readable(self, paths: list[Path]) -> Iterator[tuple[Path, int | None]]:
+    def _readable_steps(self, paths: list[Path]) -> Iterator[tuple[Path, int | None]]:
+        """Yield each checkpoint with its step. Warn of those that turn out unreadable, and raise if all do."""
         errors = []
         for path in paths:
             try:
                 yield path, self._step(path)
             except MachineError:
                 raise
-            except InputError as error:  # half written, or no checkpoint at all
+            except InputError as error:  # half written, or not a checkpoint at all
                 errors.append(error)
         if errors and len(errors) == len(paths):
             raise errors[0]
@@ -150,9 +173,11 @@ class Chooser:
             progress.log.warning("Left out: %s", skipped.cause)
 
 
-def _metric(log: Log | None, asked: str | None, recorded: object) -> str | None:
+def _choose_metric(log: Log | None, asked: str | None, recorded: object) -> str | None:
+    """Return the metric to rank by: the one asked for, else the run's `eval_metric`, else the log's leading one."""
     names = list(dict.fromkeys(name for metrics in log.series.values() for name in metrics)) if log else []
     if asked and asked not in names:
         raise InputError(f"The log has no metric {asked}.", f"It has: {', '.join(names[:12]) or 'none'}.")
-    own = next((name for name in (asked, recorded, f"eval_{recorded}") if name in names), None)
-    return str(own) if own else history.leading_metric(log) if log else None
+    if chosen := next((name for name in (asked, recorded, f"eval_{recorded}") if name in names), None):
+        return str(chosen)
+    return history.leading_metric(log) if log else None

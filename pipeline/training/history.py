@@ -1,4 +1,4 @@
-"""What a log says, in the same terms for every dialect."""
+"""Collect the scores and losses of a training log in one form, whatever its dialect."""
 
 import math
 import re
@@ -11,6 +11,7 @@ from pipeline.training.records import Best, Log, Unit, WeightsKind
 
 Scores = Mapping[str, float]
 
+# A metric's standard name, and a pattern for the names that logs give it.
 _NAMES = {
     "top1": r"((eval|test|val)_)?(top1|acc1|accuracy)|Acc@1|accuracy[_/]top-?1",
     "top5": r"((eval|test|val)_)?(top5|acc5)|Acc@5|accuracy[_/]top-?5",
@@ -19,68 +20,69 @@ _NAMES = {
     "bbox_mAP_50": r"eval_map_50",
     "bbox_mAP_75": r"eval_map_75",
 }
-_NO_METRIC = re.compile(r"(\w+_)?(lr|time|runtime|per_second)|eta|memory|mode|epoch|iter|step|n_parameters")
+_NOT_A_METRIC = re.compile(r"(\w+_)?(lr|time|runtime|per_second)|eta|memory|mode|epoch|iter|step|n_parameters")
 _EMA = re.compile(r"(?<=_)ema_|^ema_|_ema$")
 _LEADING = ("top1", "bbox_mAP", "mIoU", "segm_mAP")
 
 
 @dataclass
 class History:
-    """A step that comes again replaces the earlier one."""
+    """A history gathers what a log says while it is read. A step that appears again replaces the earlier one."""
 
     dialect: str
     unit: Unit = "epoch"
-    last: int | None = None
+    last: int | None = None  # the last step that was begun
     scores: dict[WeightsKind, dict[str, dict[int, float]]] = field(default_factory=lambda: {"raw": {}, "ema": {}})
-    # The training loss, in pieces of positions and values.
+    # The training loss, as chunks of (positions, values). A position may be a fraction of an epoch.
     losses: dict[str, list[tuple[Any, Any]]] = field(default_factory=lambda: {"current": [], "average": []})
     tests: list[dict[str, Any]] = field(default_factory=list)
 
-    def validate(self, step: int | None, scores: Scores, weights: WeightsKind = "raw") -> None:
-        """Without a step, it is an evaluation outside the training loop."""
+    def add_scores(self, step: int | None, scores: Scores, weights: WeightsKind = "raw") -> None:
+        """Record the scores of one validation. Without a step, they are a test outside the training loop."""
         for kind, found in _by_weights(scores, weights).items():
             if step is None:
                 self.tests.append({"weights": kind, "scores": {k: v for k, v in found.items() if math.isfinite(v)}})
                 continue
-            self.reach(step)
+            self.advance_to(step)
             for name, value in found.items():
                 self.scores[kind].setdefault(name, {})[step] = value
 
     def add_loss(self, which: str, points: Mapping[Any, float]) -> None:
+        """Record training losses by position. `which` is "current" or "average"."""
         self.losses[which].append((list(points), list(points.values())))
 
-    def reach(self, step: int) -> None:
+    def advance_to(self, step: int) -> None:
+        """Record that training has reached `step`."""
         if not (isinstance(step, int | float) and abs(step) < 2**63):  # a record can hold anything
             raise ValueError(f"{step!r:.40} is no step")
         self.last = step
 
-    def follow_with(self, later: History) -> None:
-        """For a run that was resumed into another file."""
+    def extend(self, later: History) -> History:
+        """Append the history of a later log file, into which the run was resumed, and return this history."""
         self.tests += later.tests
         if later.last is not None:
             self.last, self.unit = later.last, later.unit
-        for which, pieces in later.losses.items():
-            self.losses[which] += pieces
+        for which, chunks in later.losses.items():
+            self.losses[which] += chunks
         for kind, metrics in later.scores.items():
             for name, points in metrics.items():
                 self.scores[kind].setdefault(name, {}).update(points)
+        return self
 
-    def is_empty(self) -> bool:
-        return self.last is None and not self.tests
-
-    def finish(self) -> Log:
+    def to_log(self) -> Log:
+        """Return the finished `Log`, with its points in order and without those that are not finite."""
         series = {
             kind: {name: pairs for name, points in metrics.items() if (pairs := _finite(points))}
             for kind, metrics in self.scores.items()
         }
-        curves = {which: _curve(pieces) for which, pieces in self.losses.items()}
-        return Log.model_construct(  # checking each point again would take as long as reading it
+        curves = {which: _curve(chunks) for which, chunks in self.losses.items()}
+        return Log.model_construct(  # validating every point would take as long as reading the log
             dialect=self.dialect,
             unit=self.unit,
             last=self.last,
             series=series,
-            best={kind: {name: best(name, pairs) for name, pairs in of.items()} for kind, of in series.items()},
-            final={kind: {name: pairs[-1] for name, pairs in of.items()} for kind, of in series.items()},
+            best={kind: {name: best(name, pairs) for name, pairs in series[kind].items()} for kind in series},
+            final={kind: {name: pairs[-1] for name, pairs in series[kind].items()} for kind in series},
             loss={which: points for which, (points, _) in curves.items()},
             diverged=curves["current"][1] or curves["average"][1],
             tests=self.tests,
@@ -88,17 +90,18 @@ class History:
 
 
 def best(metric: str, pairs: list[tuple[int, float]]) -> Best:
+    """Return the best value among (step, value) pairs, with every step that reached it."""
     value = max((value for _, value in pairs), key=lambda value: rank(metric, value))
     return Best(value=value, steps=[step for step, other in pairs if other == value])
 
 
 def rank(metric: str, value: float) -> float:
-    """Higher is better."""
+    """Return a sort key for which higher is better: the value, negated for a loss or an error."""
     return -value if re.search(r"loss|(?<![a-z])(err(or)?|mse|mae|rmse)(?![a-z])", metric.lower()) else value
 
 
 def leading_metric(log: Log) -> str | None:
-    """The one that people mean by "best"."""
+    """Return the metric that people mean by "best": a headline one such as top-1, and a loss only as a last resort."""
     names = [name for metrics in log.series.values() for name in metrics]
     return min(names, key=lambda n: ((*_LEADING, n).index(n), rank(n, 1) < 0), default=None)
 
@@ -123,7 +126,10 @@ def credit_ema(log: Log, settings: Mapping[str, Any]) -> Log:
 
 
 def in_percent(scores: Scores, fractions: re.Pattern[str]) -> dict[str, float]:
-    """COCO writes -1 where no object has the size."""
+    """Return the scores with those whose names match `fractions` converted to percent.
+
+    A value above 1 is in percent already. A value of -1 is dropped: COCO writes it where no object has the given size.
+    """
     return {
         name: round(100 * value, 10) if fractions.search(name) and value <= 1 else value
         for name, value in scores.items()
@@ -132,35 +138,40 @@ def in_percent(scores: Scores, fractions: re.Pattern[str]) -> dict[str, float]:
 
 
 def _by_weights(scores: Scores, weights: WeightsKind) -> dict[WeightsKind, dict[str, float]]:
-    # mmpretrain, told to evaluate both, marks the raw weights' scores and not the EMA's.
-    plain: WeightsKind = "ema" if any(name.endswith("_origin") for name in scores) else weights
+    """Split scores into the raw weights' and the EMA's. Those whose names do not say belong to `weights`."""
+    # When mmpretrain evaluates both, it adds `_origin` to the raw weights' scores and leaves the EMA's unmarked.
+    unmarked: WeightsKind = "ema" if any(name.endswith("_origin") for name in scores) else weights
     found: dict[WeightsKind, dict[str, float]] = {}
     for written, value in scores.items():
-        name, marked = _usual(written)
+        name, marked = _parse_metric_name(written)
         if name:
-            found.setdefault(marked or plain, {})[name] = value
+            found.setdefault(marked or unmarked, {})[name] = value
     return found
 
 
 @lru_cache(4096)
-def _usual(written: str) -> tuple[str | None, WeightsKind | None]:
-    """A metric's name, and the weights that it marks."""
+def _parse_metric_name(written: str) -> tuple[str | None, WeightsKind | None]:
+    """Return a metric's standard name (None if it is not a metric), and the kind of weights it names, if any."""
     name, marks = _EMA.subn("", written.removesuffix("_origin").removeprefix("coco/"))
-    if _NO_METRIC.fullmatch(name):
+    if _NOT_A_METRIC.fullmatch(name):
         return None, None
-    name = next((usual for usual, pattern in _NAMES.items() if re.fullmatch(pattern, name)), name)
-    return name, "raw" if written.endswith("_origin") else "ema" if marks else None
+    name = next((standard for standard, pattern in _NAMES.items() if re.fullmatch(pattern, name)), name)
+    if written.endswith("_origin"):
+        return name, "raw"
+    return name, "ema" if marks else None
 
 
 def _finite(points: Mapping[int, float]) -> list[tuple[int, float]]:
+    """Return the (step, value) pairs whose value is finite, in order."""
     return sorted(pair for pair in points.items() if math.isfinite(pair[1]))
 
 
-def _curve(pieces: list[tuple[Any, Any]]) -> tuple[list[tuple[float, float]], list[float]]:
-    """The finite points in order, and the positions of the others."""
-    import numpy as np  # which a job that only pushes lacks
+def _curve(chunks: list[tuple[Any, Any]]) -> tuple[list[tuple[float, float]], list[float]]:
+    """Join the chunks, and return the finite points in order, and the positions of all other points."""
+    import numpy as np  # imported late, since a job that only pushes does not install it
 
-    positions, values = (np.concatenate([[], *(piece[n] for piece in pieces)])[::-1] for n in (0, 1))
+    # Reversed, because `np.unique` keeps the first of equal positions and the latest must win.
+    positions, values = (np.concatenate([[], *(chunk[n] for chunk in chunks)])[::-1] for n in (0, 1))
     positions, latest = np.unique(positions, return_index=True)
     finite = np.isfinite(values := values[latest])
     return list(zip(positions[finite].tolist(), values[finite].tolist(), strict=True)), positions[~finite].tolist()

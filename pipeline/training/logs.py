@@ -1,4 +1,4 @@
-"""Reads a training log of any dialect, which its content decides."""
+"""Read a training log. Its content, not its name, decides the dialect (which training script wrote it)."""
 
 import csv
 import gzip
@@ -16,17 +16,18 @@ from pipeline.training.history import History
 MAX_BYTES = 1_000_000_000
 MAX_LINE_BYTES = 10_000_000
 
-_KNOWN = "Swin, VMamba, DeiT, ConvNeXt, timm's summary.csv, the Transformers Trainer's state, and OpenMMLab"
+_KNOWN_DIALECTS = "Swin, VMamba, DeiT, ConvNeXt, timm's summary.csv, the Transformers Trainer's state, and OpenMMLab"
 
 
 class UnknownLogError(InputError):
-    pass
+    """The file is not a log of any known dialect."""
 
 
 def read(path: Path) -> History:
+    """Return the history in a log file, which may be gzipped or cut short."""
     data = _content(path).removeprefix(BOM_UTF8)
-    data = _without_a_cut_number(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data)
-    if _has_a_long_line(data) and b'"log_history"' not in data[:100_000]:  # the Trainer's state is no file of lines
+    data = _drop_truncated_number(data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data)
+    if _has_a_long_line(data) and b'"log_history"' not in data[:100_000]:  # the Trainer's state may be one line
         raise UnknownLogError(f"{path} has a line of over {MAX_LINE_BYTES // 10**6} MB.", "Check that it is a log.")
     try:
         history = row_logs.read(data) or text_logs.read(data)
@@ -34,17 +35,19 @@ def read(path: Path) -> History:
         raise InputError(f"In {path}: {error.cause}", error.remedy) from None
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, csv.Error) as error:
         raise InputError(
-            f"{path} has a record of another shape than its dialect's: {error!r:.200}.",
+            f"{path} has a record that does not match its log format: {error!r:.200}.",
             "Give the file as it was written.",
         ) from None
-    if not history or history.is_empty():
+    if not history or (history.last is None and not history.tests):
         raise UnknownLogError(
-            f"{path} holds no training or validation line of a known dialect.", f"Give a log in UTF-8 of {_KNOWN}."
+            f"{path} holds no training or validation line of a known dialect.",
+            f"Give a log in UTF-8 of {_KNOWN_DIALECTS}.",
         )
     return history
 
 
 def _content(path: Path) -> bytes:
+    """Return the file's bytes, unpacked if it is gzipped. Refuse a file that is too large."""
     with path.open("rb") as stream:
         if stream.peek(2)[:2] != b"\x1f\x8b":
             data = b"" if (size := path.stat().st_size) > MAX_BYTES else path.read_bytes()
@@ -76,21 +79,24 @@ def _has_a_long_line(data: bytes) -> bool:
     return False
 
 
-def _without_a_cut_number(data: bytes) -> bytes:
-    """A file that ends in a number may end within it. It counts if it is as long as the one before it of its kind."""
-    end = data[-60:]
-    if not (last := re.search(rb"([A-Za-z@][^\s,;]*:? +|[,;\t])(-?[0-9][0-9.e+-]*)\Z", end)):
+def _drop_truncated_number(data: bytes) -> bytes:
+    """Remove the number at the very end of the data if the file may have been cut within it.
+
+    The number is kept if it has as many decimals as the previous number with the same name, or at least eight.
+    """
+    if not (last := re.search(rb"([A-Za-z@][^\s,;]*:? +|[,;\t])(-?[0-9][0-9.e+-]*)\Z", data[-60:])):
         return data
-    start, name = len(data) - len(last[2]), last[1]
+    name, number = last.groups()
+    start = len(data) - len(number)
     line = data.rfind(b"\n") + 1
     before = data.rfind(name, 0, line)
     earlier = re.findall(rb"^-?[0-9][0-9.e+-]*", data[before + len(name) :][:40] if before >= 0 else b"")
-    if not earlier:  # in the first line of its kind, the number to the left stands in
+    if not earlier:  # on the first line of its kind, compare with the number to the left instead
         earlier = re.findall(rb"[0-9]\.[0-9]+", data[max(line, start - 200) : start])[-1:] or [b"0.000"]
-    if _decimals(last[2]) >= min(_decimals(earlier[0]), 8) and last[2][-1:].isdigit():
+    if _decimals(number) >= min(_decimals(earlier[0]), 8) and number[-1:].isdigit():
         return data
     log.warning(
-        "The log ends in %s without a line end. That number may be cut short, and is left out.", last[2].decode()
+        "The log ends in %s without a line end. That number may be cut short, and is left out.", number.decode()
     )
     return data[:start]
 

@@ -1,15 +1,15 @@
-"""What `inspect`, `curves` and `collect` report about a training run."""
+"""Define what `inspect`, `curves` and `collect` report about a training run."""
 
 from typing import Any, Literal
 
 from pipeline.core.records import Record
 
-WeightsKind = Literal["raw", "ema"]  # of weights
+WeightsKind = Literal["raw", "ema"]  # the trained weights, or their exponential moving average
 Unit = Literal["epoch", "iter"]
 
 
 class Training(Record):
-    """Which of a run's weights are released."""
+    """This record says which of a run's weights are released."""
 
     checkpoint: str
     sha256: str
@@ -17,17 +17,19 @@ class Training(Record):
     weights: WeightsKind
     unit: Unit
     step: int | None
-    metric: str | None  # this and `score`: as the run's log has them for these weights at this step
+    metric: str | None  # `metric` and `score` come from the run's log, for these weights at this step
     score: float | None
 
 
 class Best(Record):
+    """This record holds the best value of one metric."""
+
     value: float
-    steps: list[int]  # all that tie
+    steps: list[int]  # every step that reached it
 
 
 class Log(Record):
-    """What a training log says. Scores are in percent, and steps as the log numbers them."""
+    """This record holds what a training log says. Scores are in percent, and steps are numbered as in the log."""
 
     dialect: str
     unit: Unit
@@ -35,27 +37,31 @@ class Log(Record):
     series: dict[WeightsKind, dict[str, list[tuple[int, float]]]]
     best: dict[WeightsKind, dict[str, Best]]
     final: dict[WeightsKind, dict[str, tuple[int, float]]]
-    loss: dict[str, list[tuple[float, float]]]  # current and average
-    diverged: list[float]  # where the loss was not finite
+    loss: dict[str, list[tuple[float, float]]]  # under "current" and "average"
+    diverged: list[float]  # the positions at which the loss was not finite
     tests: list[dict[str, Any]]  # evaluations outside the training loop
 
 
 class WeightsReport(Record):
+    """This record gives the size of one state dict."""
+
     tensors: int
     values: int
     dtypes: list[str]
 
 
 class CheckpointReport(Record):
+    """This record summarises a checkpoint for `inspect`."""
+
     layout: str
     weights: dict[WeightsKind, WeightsReport]
     epoch: int | str | None
     architecture: str | None
-    entries: list[str]
+    entries: list[str]  # the checkpoint's top-level keys
 
 
 class Fit(Record):
-    """A straight line through part of a curve, and its `value` at `end`."""
+    """This record describes a straight line fitted to part of a curve, and its `value` at the step `end`."""
 
     run: str
     weights: str

@@ -1,11 +1,10 @@
-"""A run's folder: its logs, its config, and which checkpoint belongs to which step."""
+"""Find the logs, configs and checkpoints in a training run's folder."""
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,11 +18,12 @@ from pipeline.training.history import History, credit_ema
 from pipeline.training.records import Log
 
 CHECKPOINT_SUFFIXES = (".pth", ".pt", ".pth.tar", ".pt.tar", ".ckpt", ".safetensors", ".bin")
+# Here and below, one string can hold several globs, separated by spaces.
 SETTINGS = "args.yaml args.json hparams.yaml config.json config.yaml"
 MAX_CONFIG_BYTES = 1_000_000
 
 _TRAINER_STATES = "trainer_state.json* checkpoint-*/trainer_state.json"
-# A run often holds one history in several forms. The first kind that has any training is used.
+# A run often logs the same history in several formats. The first of these that records any training is used.
 _LOGS = (
     "summary.csv*", "log_rank0.txt*", "log.txt*", _TRAINER_STATES,
     "*.log *.log.gz [0-9]*/*.log [0-9]*/*.log.gz", "*.log.json*",
@@ -31,17 +31,21 @@ _LOGS = (
 )  # fmt: skip
 _RENAMED_LOGS = "*.txt *.txt.gz *.csv *.json *.json.gz *.jsonl *.out"
 _CONFIGS = "*.yaml *.yml *.py config.json args.json hparams.json preprocessor_config.json"
-_SUBFOLDERS = ("checkpoints", "checkpoint-*", "best_*", "last", "last_*")  # that hold checkpoints
-_IN_A_FOLDER = re.compile(r"model\.safetensors|pytorch_model\.bin")
+_SUBFOLDERS = ("checkpoints", "checkpoint-*", "best_*", "last", "last_*")  # these may hold checkpoints
+_TRANSFORMERS_WEIGHTS = re.compile(r"model\.safetensors|pytorch_model\.bin")
 _STEP = re.compile(r"(?:(epoch)|(iter))[_=-]?([0-9]+)|checkpoint[_-]?([0-9]+)")
 
 
 def is_checkpoint(name: str) -> bool:
+    """Return whether a file name has a checkpoint's suffix."""
     return name.lower().endswith(CHECKPOINT_SUFFIXES)
 
 
 def is_run(folder: Path) -> bool:
-    """As opposed to a model that Transformers or timm saved. The Trainer's folder can be both."""
+    """Return whether a folder is a training run, as opposed to a model that Transformers or timm saved.
+
+    The Trainer's output folder can be both, and then counts as a run.
+    """
     if not folder.is_dir():
         return False
     if {"model_type", "architecture", "pretrained_cfg"} & _config_keys(folder):
@@ -50,23 +54,25 @@ def is_run(folder: Path) -> bool:
 
 
 def is_transformers(checkpoint: Path) -> bool:
-    """Whether it is the weights of a Transformers model, whose config lies beside it."""
-    keys = _config_keys(checkpoint.parent) if _IN_A_FOLDER.fullmatch(checkpoint.name) else set()
+    """Return whether a file holds the weights of a Transformers model, whose config lies beside it."""
+    keys = _config_keys(checkpoint.parent) if _TRANSFORMERS_WEIGHTS.fullmatch(checkpoint.name) else set()
     return "model_type" in keys and "pretrained_cfg" not in keys
 
 
 def _config_keys(folder: Path) -> set[str]:
-    with suppress(OSError, ValueError, TypeError):  # Swin's is YAML
+    """Return the keys of the folder's `config.json`, or none if that is missing or is not JSON."""
+    with suppress(OSError, ValueError, TypeError):  # Swin's config.json holds YAML
         return set(json.loads((folder / CONFIG).read_bytes()))
     return set()
 
 
 def step_in_name(path: Path, unit: str) -> int | None:
-    """The Trainer names the folder, and all others the file."""
-    numbered = _IN_A_FOLDER.fullmatch(path.name) and re.fullmatch(
-        r"(checkpoint-|(best|last)_\w+_)\d+", path.parent.name
-    )
-    name = path.parent.name if numbered else path.name
+    """Return the epoch or iteration (`unit`) that a checkpoint's name states, or None.
+
+    The Trainer puts the number in the folder's name, and all other scripts in the file's.
+    """
+    in_numbered_folder = re.fullmatch(r"(checkpoint-|(best|last)_\w+_)\d+", path.parent.name)
+    name = path.parent.name if in_numbered_folder and _TRANSFORMERS_WEIGHTS.fullmatch(path.name) else path.name
     for epoch, iteration, number, bare in _STEP.findall(name):
         if bare or (epoch or iteration) == unit:
             return int(number or bare)
@@ -75,36 +81,49 @@ def step_in_name(path: Path, unit: str) -> int | None:
 
 @dataclass(frozen=True)
 class Run:
+    """A run is a training script's output folder. Its files are read on first use."""
+
     folder: Path
     log_patterns: tuple[str, ...] = (*_LOGS, _RENAMED_LOGS)
 
     @classmethod
     def around(cls, path: Path) -> Self:
-        """A single file may lie among anything, so beside it only a log of a usual name counts."""
+        """Return the run that a folder is, or that a file lies in.
+
+        A single file may lie among unrelated ones, so beside it only logs with a standard name count.
+        """
         return cls(path) if path.is_dir() else cls(path.parent, _LOGS)
 
     def has_log(self) -> bool:
+        """Return whether the folder has a file with a standard log name."""
         return bool(self.files(*_LOGS))
 
     def files(self, *patterns: str) -> list[Path]:
-        """With numbers in their natural order, which is that of time."""
+        """Return the files that match these globs, with numbers sorted by value so that the order is chronological."""
         found = {path for glob in " ".join(patterns).split() for path in self.folder.glob(glob) if path.is_file()}
         return sorted(found, key=lambda path: re.sub(r"[0-9]+", lambda n: n[0].zfill(20), str(path)))
 
     @cached_property
     def checkpoints(self) -> list[Path]:
-        """Without timm's recovery files, which are from within an epoch."""
+        """Return the checkpoint files, without timm's recovery files, which are saved in the middle of an epoch.
+
+        Temporary and hidden files, and the Trainer's other state files, are left out too.
+        """
         found = self.files("*", *(f"{folder}/*" for folder in _SUBFOLDERS))
         skipped = r"recovery|tmp|\.|training_args|optimizer|scheduler|scaler|rng_state"
         return [path for path in found if is_checkpoint(path.name) and not re.match(skipped, path.name)]
 
     @cached_property
     def configs(self) -> list[Path]:
+        """Return the files that may hold the run's configuration."""
         return self.files(_CONFIGS)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
-        """timm's `args.yaml`, Lightning's `hparams.yaml`, or Swin's `config.json`, which is YAML too."""
+        """Return the merged settings of `SETTINGS`, such as timm's `args.yaml` or Lightning's `hparams.yaml`.
+
+        All are parsed as YAML, which is what Swin's `config.json` really holds.
+        """
         found: dict[str, Any] = {}
         for path in self.files(SETTINGS):
             try:
@@ -117,59 +136,68 @@ class Run:
         return found
 
     @cached_property
-    def _read(self) -> tuple[list[Path], History | None]:
+    def _paths_and_history(self) -> tuple[list[Path], History | None]:
+        """Return the first group of log files that records training, or else the first that records a test."""
         only_tests: tuple[list[Path], History | None] = [], None
         for patterns in self.log_patterns:
-            paths, whole = [], None
-            for path, history in _histories(self.files(patterns)):
-                paths.append(path)
-                if whole:
-                    whole.follow_with(history)
-                whole = whole or history
-            if whole and whole.last is not None:
-                return paths, whole
-            only_tests = only_tests if only_tests[1] else (paths, whole)
+            paths, joined = _join_logs(self.files(patterns))
+            if joined and joined.last is not None:
+                return paths, joined
+            if not only_tests[1]:
+                only_tests = paths, joined
         return only_tests
 
     @property
     def logs(self) -> list[Path]:
-        return self._read[0]
+        """Return the files that `log` is read from."""
+        return self._paths_and_history[0]
 
     @cached_property
     def log(self) -> Log | None:
-        if not (history := self._read[1]):
+        """Return the run's log, joined across resumes, or None if it has none."""
+        if not (history := self._paths_and_history[1]):
             return None
-        log = history.finish()
+        log = history.to_log()
         return credit_ema(log, self.settings) if log.dialect == "timm" and self.settings.get("model_ema") else log
 
     def stamp(self, *, with_checkpoints: bool) -> tuple[list[str], str]:
-        """Return the names and the stamp of the files that matter. A run can be too large to read for each release."""
+        """Return the names of the files that affect a release, and a stamp that changes when one of them does.
+
+        The files are not read, since a run can be too large to hash for each release.
+        """
         paths = self.files(*self.log_patterns, _CONFIGS, *(f"{folder}/*.json" for folder in _SUBFOLDERS))
         paths += self.checkpoints if with_checkpoints else []
         return [path.relative_to(self.folder).as_posix() for path in paths], stamps.of(paths)
 
 
 def log_at(path: Path) -> Log:
-    """Of a file or a folder. A file is read with what its folder says about it."""
+    """Return the log in a file or a run's folder.
+
+    timm's `summary.csv` is read together with its folder, whose settings say which weights were scored.
+    """
     if not path.is_dir():
         if path.name == "summary.csv" and (run := Run(path.parent)).logs == [path] and run.log:
             return run.log
-        return logs.read(path).finish()
+        return logs.read(path).to_log()
     if not (found := Run(path).log):
         raise InputError(f"{path} holds no log of a known dialect.", "Give the log's file, to see what is wrong.")
     return found
 
 
-def _histories(paths: list[Path]) -> Iterator[tuple[Path, History]]:
+def _join_logs(paths: list[Path]) -> tuple[list[Path], History | None]:
+    """Return those of the files that are logs of a known dialect, and their histories joined in order."""
+    histories = {}
     for path in paths:
         with suppress(logs.UnknownLogError):
-            yield path, logs.read(path)
+            histories[path] = logs.read(path)
+    return list(histories), reduce(History.extend, histories.values()) if histories else None
 
 
 class _TaglessLoader(yaml.SafeLoader):
-    """Builds no Python object: one that is written as a list, such as a tuple, is that list, and any other None."""
+    """This YAML loader accepts Python tags without building Python objects."""
 
     def construct_undefined(self, node: yaml.Node) -> Any:
+        """Return a list for an object that is written as one, such as a tuple, and None for any other object."""
         return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else None
 
 

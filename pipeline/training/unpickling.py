@@ -1,4 +1,4 @@
-"""Opens a checkpoint without running or importing anything that it names."""
+"""Open a checkpoint without running or importing anything that it names."""
 
 import re
 import zipfile
@@ -21,27 +21,30 @@ _DICT_LIKE = re.compile(r"Dict|dict|Cfg|Config|Munch|Namespace")
 
 
 class _Inert:
-    """Stands in for any class or function, and only keeps what it is given."""
+    """This stands in for any class or function that a pickle names, and only stores its arguments and state."""
 
     name = ""
     args: tuple[Any, ...] = ()
     state: Any = None
 
     def __new__(cls, *args: Any) -> Any:
-        made = super().__new__(cls)
-        made.args = args
-        return made
+        instance = super().__new__(cls)
+        instance.args = args
+        return instance
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
 
 
 def load(path: Path) -> Any:
-    """Tensors are mapped from disk, so those that nobody reads take no memory. Other objects are left inert."""
+    """Return a checkpoint's content, with inert stand-ins for the objects that torch does not consider safe.
+
+    Tensors are memory-mapped where the format allows, so those that nobody reads take no memory.
+    """
     try:
         with path.open("rb") as stream:
             start = stream.read(9)
-        if start[8:] == b"{":
+        if start[8:] == b"{":  # safetensors: the header's length, then JSON
             return load_file(path)
         with legacy_checkpoint.repacked(path) as zipped:
             with zipfile.ZipFile(zipped) as archive:
@@ -50,46 +53,50 @@ def load(path: Path) -> Any:
             mmap = zipped == path  # a repacked copy is about to be deleted
             with suppress(UnpicklingError):
                 return _load(zipped, mmap, _DICT_LIKE)
-            return _load(zipped, mmap, re.compile(r"^(?!numpy|pathlib)"))  # some other class takes items
+            return _load(zipped, mmap, re.compile(r"^(?!numpy|pathlib)"))  # another class holds items too
     except OSError:
         raise
     except Exception as error:  # a damaged pickle raises any type
         machine_failures.raise_if_one(error)
-        reason = re.search(r"WeightsUnpickler error:\s*(.*)|(Trying to load unsupported GLOBAL.*)|$", str(error))
+        found = re.search(r"WeightsUnpickler error:\s*(.*)|(Trying to load unsupported GLOBAL.*)", str(error))
+        reason = (found[1] or found[2]) if found else None
         raise InputError(
-            f"{path.name} cannot be read without running code, or is damaged: "
-            f"{(reason and (reason[1] or reason[2])) or error!s:.200}",
+            f"{path.name} cannot be read without running code, or is damaged: {reason or error!s:.200}",
             "Copy it again. If you trust it, load it yourself and save its `state_dict()` with safetensors.",
         ) from None
 
 
 def _load(path: Path, mmap: bool, dict_like: re.Pattern[str]) -> Any:
+    """Load a zip checkpoint with a stand-in for each unsafe global. Those that match `dict_like` become dicts."""
     names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
     with torch.serialization.safe_globals([(_stand_in(name, dict_like), name) for name in names]):
         return torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
 
 
 def _stand_in(name: str, dict_like: re.Pattern[str]) -> type:
-    # torch puts items only into a plain dict or list.
-    plain = list if name == "collections.deque" else OrderedDict if dict_like.search(name) else None
-    return type("Inert", (_Inert,), {"name": name} | ({"__new__": lambda cls, *args: plain()} if plain else {}))
+    """Return a harmless class to unpickle in place of the global `name`."""
+    if name != "collections.deque" and not dict_like.search(name):
+        return type("Inert", (_Inert,), {"name": name})
+    # torch's restricted loader adds items only to a plain dict or list, so a container's stand-in must build one.
+    container = list if name == "collections.deque" else OrderedDict
+    return type("Inert", (_Inert,), {"name": name, "__new__": lambda cls, *args: container()})
 
 
 def plain(value: Any) -> Any:
-    """With numbers, lists and dicts in the place of inert objects, and None for those that hold nothing of the kind."""
-    done: dict[int, Any] = {}  # configs point back to their parents, and a pickle can use one list any number of times
+    """Return `value` with its inert objects replaced by numbers, strings, lists and dicts, or else by None."""
+    done: dict[int, Any] = {}  # configs refer back to their parents, and a pickle can reuse a list any number of times
 
     def convert(item: Any) -> Any:
         if isinstance(item, _Inert | type):
             with suppress(ValueError, TypeError, LookupError, AttributeError):
-                return _revived(item)
+                return _rebuild(item)
             return None
         if not isinstance(item, Mapping) and type(item) not in (list, tuple):
             return item
         if id(item) not in done:
             done[id(item)] = None
             if isinstance(item, Mapping):  # a `Namespace` has its fields as attributes
-                done[id(item)] = {key: convert(one) for key, one in (item or getattr(item, "__dict__", {})).items()}
+                done[id(item)] = {key: convert(v) for key, v in (item or getattr(item, "__dict__", {})).items()}
             else:
                 done[id(item)] = type(item)(map(convert, item))
         return done[id(item)]
@@ -97,12 +104,13 @@ def plain(value: Any) -> Any:
     return convert(value)
 
 
-def _revived(value: Any) -> Any:
+def _rebuild(value: Any) -> Any:
+    """Return the plain value of an inert path, NumPy scalar or NumPy array, and None for any other object."""
     if value.name.startswith("pathlib"):
         return str(PurePosixPath(*value.args))
     if value.name.endswith("multiarray.scalar"):
-        return np.frombuffer(value.args[1], value.args[0].args[0]).item()  # which refuses Python objects
+        return np.frombuffer(value.args[1], value.args[0].args[0]).item()  # this refuses dtype=object
     if value.name.endswith("multiarray._reconstruct"):
-        _, shape, dtype, by_columns, data = value.state
-        return np.frombuffer(data, dtype.args[0]).reshape(shape, order="F" if by_columns else "C").tolist()
+        _, shape, dtype, is_fortran, data = value.state
+        return np.frombuffer(data, dtype.args[0]).reshape(shape, order="F" if is_fortran else "C").tolist()
     return None
