@@ -1,4 +1,4 @@
-"""Which output of a model each class of a dataset is: by synset, else by name, and never by a bare index."""
+"""Match a dataset's classes to a model's outputs: by synset, else by name, and never by a bare index."""
 
 import difflib
 from collections import defaultdict
@@ -16,23 +16,26 @@ from pipeline.evaluation.records import Sample
 from pipeline.models import labels
 from pipeline.models.labels import first_name, plain
 
-NO_OUTPUT = -1  # equals no prediction, so the photo counts as wrong
+NO_OUTPUT = -1  # matches no prediction, so the photo counts as wrong
 
 
 @dataclass(frozen=True)
 class Match:
-    outputs: dict[Label, int]
+    """A match says which output of the model stands for each class of the dataset."""
+
+    outputs: dict[Label, int]  # each class's output index, or `NO_OUTPUT`
     keys: dict[Label, str]  # each class's synset, or else the model's name for it
     by: Literal["synset", "name"]
-    missing: dict[str, str]  # synset to name
+    missing: dict[str, str]  # synset to name, for the classes that the model has no output for
 
 
 def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> Match:
+    """Match every class of the sample to an output, and raise `InputError` if one is unknown or ambiguous."""
     model_synsets = list(labels.classes(label_set)) if label_set else _synsets(model_names)
     by_synset = _grouped((synset, output) for output, synset in enumerate(model_synsets) if synset)
-    named = _named(sample)
+    named = _names_and_synsets(sample)
     # A larger ImageNet head may lack an ImageNet-1k class. Any other unknown class means the wrong photos.
-    may_lack = labels.classes("imagenet-1k") if len(by_synset) > 1000 else {}
+    optional_classes = labels.classes("imagenet-1k") if len(by_synset) > 1000 else {}
     by_name = {}
     if not all(synset in by_synset for _, synset in named.values()):
         by_name = _grouped((key, output) for output, name in enumerate(model_names) for key in _spellings(name))
@@ -48,26 +51,26 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
             )
         if candidates:
             output = outputs[label] = candidates[0]
-            # Outside an ImageNet head, a jaguar may be a car.
-            surely = SYNSET.search(name) or len(by_synset) > 900
-            keys[label] = (surely and model_synsets[output]) or model_names[output]
-        elif synset and synset in may_lack:
-            outputs[label], keys[label], missing[synset] = NO_OUTPUT, synset, may_lack[synset]
+            # A synset guessed from a name is trusted only in an ImageNet head. Elsewhere, a jaguar may be a car.
+            trusted_synset = model_synsets[output] if SYNSET.search(name) or len(by_synset) > 900 else None
+            keys[label] = trusted_synset or model_names[output]
+        elif synset and synset in optional_classes:
+            outputs[label], keys[label], missing[synset] = NO_OUTPUT, synset, optional_classes[synset]
         else:
             unknown.append(name)
     if unknown:
-        raise _unknown(sample, unknown, model_names, by_name)
+        raise _mismatch_error(sample, unknown, model_names, by_name)
     by_synset_alone = all(SYNSET.search(name) for name, _ in named.values())
     return Match(outputs, keys, "synset" if by_synset_alone else "name", dict(sorted(missing.items())))
 
 
-def _named(sample: Sample) -> dict[Label, tuple[str, str | None]]:
-    """Each label's name, and its synset if it has one."""
+def _names_and_synsets(sample: Sample) -> dict[Label, tuple[str, str | None]]:
+    """Return each label's name, and its synset if it has one."""
     dataset = sample.dataset
     indices = [label for label in sample.labels if isinstance(label, int)]
     names = list(labels.classes(dataset.label_set)) if dataset.label_set else sample.class_names
-    if indices and not names and dataset.kind != "folder":  # a folder called 7 may be a model's class called 7
-        raise _bare(sample)
+    if indices and not names and dataset.kind != "folder":  # a folder named "7" may match a class named "7"
+        raise _bare_indices_error(sample)
     if indices and names and max(indices) >= len(names):
         raise InputError(
             f"{dataset.name} has the label {max(indices)}, but only {len(names)} classes.",
@@ -80,11 +83,11 @@ def _named(sample: Sample) -> dict[Label, tuple[str, str | None]]:
 
 
 def _synsets(names: Sequence[str]) -> list[str | None]:
-    """The synset that each name holds, or else the one ImageNet class that it can mean."""
+    """Return for each name the synset that it contains, else the one ImageNet class that it can mean, else None."""
     if len(names) == 1001:  # TensorFlow's heads start with a background class
         return [None, *_synsets(names[1:])]
     exact = _grouped((name, synset) for synset, name in labels.classes("imagenet-1k").items())
-    # "maillot" alone is two classes, but one where all names are full descriptions.
+    # "maillot" can mean two classes, but only one if every name is ImageNet's full description.
     full = any("," in name for name in names) and all(name in exact for name in names)
     found: list[str | None] = []
     for name in names:
@@ -94,43 +97,50 @@ def _synsets(names: Sequence[str]) -> list[str | None]:
     if label_set := infer_imagenet_subset({"num_classes": len(names)}):
         ordered = labels.classes(label_set)
         same = [labels.same_class(a, b) for a, b in zip(names, ordered.values(), strict=True)]
-        if sum(same) >= 0.98 * len(names):  # in ImageNet's order, where the place tells two cranes apart
+        if sum(same) >= 0.98 * len(names):  # in ImageNet's order, so the position tells the two cranes apart
             rows = zip(names, same, ordered, found, strict=True)
-            return [own if own and (SYNSET.search(name) or not ok) else placed for name, ok, placed, own in rows]
+            return [
+                by_name if by_name and (SYNSET.search(name) or not agrees) else by_position
+                for name, agrees, by_position, by_name in rows
+            ]
     return found
 
 
 @cache
 def _imagenet_names() -> dict[str, list[str]]:
+    """Return the ImageNet-1k synsets that each spelling of a class name can mean."""
     return _grouped((key, synset) for synset, name in labels.classes("imagenet-1k").items() for key in _spellings(name))
 
 
 def _spellings(name: str) -> set[str]:
+    """Return the normalised forms that a class name is matched by: all of it, and its first synonym."""
     return {plain(name), first_name(name)}
 
 
 def _grouped[T](pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    """Group the values of (key, value) pairs by key."""
     groups = defaultdict(list)
     for key, value in pairs:
         groups[key].append(value)
     return dict(groups)
 
 
-def _bare(sample: Sample) -> InputError:
+def _bare_indices_error(sample: Sample) -> InputError:
     return InputError(
         f"The labels of {sample.dataset.name} are bare indices, and nothing says which classes they stand for.",
         "Name the classes by synset or name. If they are ImageNet's 0 to 999, give --dataset-labels imagenet-1k.",
     )
 
 
-def _unknown(sample: Sample, unknown: list[str], model_names: Sequence[str], known: Iterable[str]) -> InputError:
+def _mismatch_error(sample: Sample, unknown: list[str], model_names: Sequence[str], known: Iterable[str]) -> InputError:
+    """Return the error for classes that match no output, with the likeliest cause and remedy."""
     if labels.are_placeholders(model_names):
         return InputError(
             "The model has no class names, so its outputs cannot be matched to the photos.",
             "If it has ImageNet's classes in their usual order, give --labels imagenet-1k.",
         )
     if all(name.isdecimal() for name in unknown):
-        return _bare(sample)
+        return _bare_indices_error(sample)
     nearest = [] if SYNSET.search(unknown[0]) else difflib.get_close_matches(plain(unknown[0]), list(known), n=1)
     return InputError(
         f"{len(unknown)} of the classes in {sample.dataset.name} are not among the model's {len(model_names):,}: "

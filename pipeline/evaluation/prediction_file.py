@@ -1,4 +1,4 @@
-"""The per-photo predictions: with the photos' names for the user, and without them for a release."""
+"""Write the per-photo predictions: with the photos' names for the user, and without them for a release."""
 
 import csv
 import io
@@ -14,16 +14,20 @@ COLUMNS = ["photo", "sha256", "class", "label", "top1", "top2", "top3", "top4", 
 
 
 def require_writable(path: Path) -> None:
+    """Raise if `path` cannot be written, or if that would overwrite anything but earlier predictions."""
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(f"Cannot write {path}: {path.parent} is no writable folder.", "Choose another --predictions.")
+        raise InputError(
+            f"Cannot write {path}: {path.parent} is not a writable folder.", "Choose another --predictions."
+        )
     if path.exists():
         header = ",".join(COLUMNS).encode()
         with path.open("rb") as stream:
             if stream.read(len(header)) not in (header, b""):
-                raise InputError(f"{path} exists, and holds something else than predictions.", "Choose another name.")
+                raise InputError(f"{path} exists, and holds something else, not predictions.", "Choose another name.")
 
 
 def write(path: Path, predictions: File) -> None:
+    """Copy the predictions to `path`, whole or not at all."""
     with files.replacing(path) as partial:
         shutil.copyfile(predictions.path, partial)
 

@@ -1,1 +1,1 @@
-"""Running a classifier quickly, and showing that the answers are still its fp32 ones."""
+"""Run a classifier quickly, and show that its answers are still those that it gives in fp32."""

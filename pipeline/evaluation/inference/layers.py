@@ -1,4 +1,4 @@
-"""A linear layer through the quickest library for the device."""
+"""Run a linear layer through the fastest library for the device."""
 
 from collections.abc import Callable
 
@@ -11,13 +11,14 @@ type Layer = Callable[[torch.Tensor], torch.Tensor]
 def linear(
     weight: torch.Tensor, bias: torch.Tensor | None, device: torch.device, dtype: torch.dtype, *, gelu: bool = False
 ) -> Layer:
+    """Return a function that applies this linear layer in `dtype` on `device`, followed by GELU if `gelu` is set."""
     weight = weight.detach().to(device, dtype)
     bias = None if bias is None else bias.detach().to(device, dtype)
     if device.type == "cpu" and _suits_onednn(dtype):
-        # The operators that torch.compile emits. They are private, so `engines` tries them before relying on them.
+        # torch.compile emits these operators. They are private, so `engines` tests them before relying on them.
         packed = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), 784)
-        then: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
-        return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *then)
+        activation: tuple[object, ...] = ("gelu", [], "none") if gelu else ("none", [], "")
+        return lambda x: torch.ops.mkldnn._linear_pointwise(x.to(dtype), packed, bias, *activation)
     if gelu:
         return lambda x: torch.ops.aten.gelu_(functional.linear(x.to(dtype), weight, bias))
     return lambda x: functional.linear(x.to(dtype), weight, bias)
@@ -25,7 +26,7 @@ def linear(
 
 def _suits_onednn(dtype: torch.dtype) -> bool:
     """Return whether oneDNN can multiply in `dtype` on this CPU, and is the quicker library on it."""
-    # MKL, the usual one, leaves AVX-512 unused on AMD's processors. With AVX2 alone, it is oneDNN that is slower.
+    # MKL, torch's default, leaves AVX-512 unused on AMD's processors. With only AVX2, oneDNN is the slower one.
     if torch.backends.cpu.get_cpu_capability() != "AVX512":
         return False
     # Each half precision needs further instructions, and many CPUs with AVX-512 lack those for fp16.

@@ -1,4 +1,4 @@
-"""How much work this machine takes at once, within a container's limits. Imports no torch."""
+"""Decide how much work this machine takes at once, within a container's limits. Nothing here imports torch."""
 
 import math
 from contextlib import suppress
@@ -10,21 +10,27 @@ import psutil
 
 _MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _USUAL_AREA = 224 * 224
-_MAX_CPU_LANES = 8  # more would queue for the interpreter's lock
+_MAX_CPU_STREAMS = 8  # more would only wait for the GIL
 
 
 class Layout(NamedTuple):
-    lanes: int  # batches in progress at once
-    threads: int  # of each lane
-    batch: int
+    """A layout says how inference is spread over the machine."""
+
+    streams: int  # batches in progress at once
+    threads: int  # per stream
+    batch: int  # photos per batch
 
 
 def cores() -> int:
+    """Return the number of CPU cores that this process may use."""
     return int(loky.cpu_count())
 
 
 def memory() -> int:
-    """Bytes in all, not those now free, so that each run on a machine has the same layout and the same rounding."""
+    """Return the total memory in bytes, or the container's limit if that is lower.
+
+    Free memory is ignored, so that every run on a machine gets the same layout, and with it the same rounding.
+    """
     limits = [psutil.virtual_memory().total]
     for path in _MEMORY_LIMITS:
         with suppress(OSError, ValueError):  # absent, or "max"
@@ -33,16 +39,23 @@ def memory() -> int:
 
 
 def decoders() -> int:
+    """Return how many workers should decode photos: one per core but one, and at most one per 500 MB."""
     return max(1, min(cores() - 1, memory() // 500_000_000))
 
 
 def on_cpu(cores: int, memory: int, area: int) -> Layout:
-    """Small batches on one core each stay in its cache, and never wait for another core."""
-    threads = math.ceil(cores / max(1, min(_MAX_CPU_LANES, memory // 1_000_000_000)))
+    """Return the layout for a CPU and inputs of `area` pixels.
+
+    It prefers small batches on one core each, which stay in that core's cache and never wait for another core.
+    """
+    threads = math.ceil(cores / max(1, min(_MAX_CPU_STREAMS, memory // 1_000_000_000)))
     return Layout(cores // threads, threads, min(32, max(1, 4 * threads * _USUAL_AREA // area)))
 
 
 def on_gpus(gpus: int, memory: int, area: int) -> Layout:
-    """Two lanes a GPU, so that one transfers while the other computes. `memory` is the smallest GPU's."""
+    """Return the layout for GPUs and inputs of `area` pixels. `memory` is that of the smallest GPU.
+
+    Each GPU gets two streams, so that one transfers data while the other computes.
+    """
     usual_batch = min(256, memory // 200_000_000)
     return Layout(2 * gpus, 1, min(1024, max(1, usual_batch * _USUAL_AREA // area)))

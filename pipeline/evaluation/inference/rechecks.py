@@ -1,4 +1,7 @@
-"""Makes answers in half precision fp32's: reruns the close calls, audits the rest, and widens on any doubt."""
+"""Rerun close calls in fp32, so that half precision reports the same answers.
+
+A sample of the other photos is spot-checked in fp32, and any doubt widens the margin that defines a close call.
+"""
 
 from collections.abc import Callable
 
@@ -8,43 +11,49 @@ from numpy.typing import NDArray
 from pipeline.evaluation.inference.answers import Answers
 from pipeline.evaluation.records import Rechecks
 
-MIN_PHOTOS = 128  # below this, the audit costs more than half precision saves
-MARGINS = {"bf16": 0.25, "fp16": 0.05}  # in logits, to start with; fp16 has three more bits
+MIN_PHOTOS = 128  # with fewer, the spot checks cost more than half precision saves
+MARGINS = {"bf16": 0.25, "fp16": 0.05}  # the initial margins, in logits; fp16 has three more bits
 
-type Places = NDArray[np.int64]
+type Indices = NDArray[np.int64]
 
 
 def settle(
-    quick: Answers, order: Places, precision: str, exact: Callable[[Places], Answers]
+    quick: Answers, order: Indices, precision: str, exact: Callable[[Indices], Answers]
 ) -> tuple[Answers, Rechecks]:
-    """`order` is the seeded order in which photos are audited. `exact` answers for ascending places in fp32."""
+    """Return the half-precision answers `quick` with every doubtful one recomputed in fp32, and a record of that work.
+
+    `order` is the seeded order in which photos are drawn for spot checks. `exact` returns the fp32 answers for an
+    ascending array of photo indices.
+    """
     answers, gaps = quick.copy(), quick["gap"]
-    audited = np.zeros(len(quick), bool)
-    margin, draw = MARGINS[precision], True
+    spot_checked = np.zeros(len(quick), bool)
+    margin, draw_more = MARGINS[precision], True
     while True:
         rerun = gaps < margin
         fell_back = rerun.mean() > 0.5  # then the errors are too large to trust the rest
-        drawn = order[~(rerun | answers["exact"])[order]][: min(256, max(24, len(quick) // 50)) if draw else 0]
-        audited[drawn] = not fell_back
-        if len(places := np.flatnonzero((rerun | audited | fell_back) & ~answers["exact"])):
-            answers[places] = exact(places)
+        candidates = order[~(rerun | answers["exact"])[order]]
+        drawn = candidates[: min(256, max(24, len(quick) // 50)) if draw_more else 0]
+        spot_checked[drawn] = not fell_back
+        if len(pending := np.flatnonzero((rerun | spot_checked | fell_back) & ~answers["exact"])):
+            answers[pending] = exact(pending)
 
         changed = (answers["top"][:, 0] != quick["top"][:, 0]) | (answers["in_top5"] != quick["in_top5"])
         # Errors have a long tail, so the margin stays well clear of the largest seen, and of every changed answer.
-        needed = max(2 * _largest_error(quick[audited], answers[audited]), 3 * gaps[changed].max(initial=0))
+        needed = max(2 * _largest_error(quick[spot_checked], answers[spot_checked]), 3 * gaps[changed].max(initial=0))
         if fell_back or needed <= margin:
             return answers, Rechecks(
                 margin=round(float(margin), 3),
-                rerun=int((answers["exact"] & ~audited).sum()),
-                audited=int(audited.sum()),
+                rerun=int((answers["exact"] & ~spot_checked).sum()),
+                audited=int(spot_checked.sum()),
                 changed=int(changed.sum()),
                 fell_back=bool(fell_back),
             )
-        margin, draw = needed, changed[drawn].any()
+        # Widen the margin. If a spot check found a changed answer, draw new ones too.
+        margin, draw_more = needed, changed[drawn].any()
 
 
 def _largest_error(quick: Answers, exact: Answers) -> float:
-    """The most that the distance between two of a photo's leading classes moved."""
+    """Return the most that half precision changed the difference between two of a photo's leading logits."""
     same = (quick["top"][:, :, None] == exact["top"][:, None, :]) & (quick["top"][:, :, None] >= 0)
     with np.errstate(invalid="ignore"):  # a small head is padded with infinities
         moved = quick["logits"][:, :, None] - exact["logits"][:, None, :]

@@ -1,1 +1,1 @@
-"""Labelled photos: finding a dataset, listing it, choosing a subset, and reading its bytes. Imports no torch."""
+"""Find a labelled dataset, list its photos, choose a subset and read its bytes. Nothing here imports torch."""

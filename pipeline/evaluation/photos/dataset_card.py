@@ -1,4 +1,4 @@
-"""What a dataset's card declares: its files by split, its class names and its splits' sizes."""
+"""Read what a dataset's card declares: each split's files and size, and the class names."""
 
 import re
 from collections.abc import Iterable
@@ -16,26 +16,30 @@ from pipeline.evaluation.photos.subset import LABEL_FIELDS
 
 @dataclass(frozen=True)
 class Declared:
-    patterns: dict[str, list[str]] = field(default_factory=dict)  # by split
-    class_names: tuple[str, ...] = ()
-    sizes: dict[str, int] = field(default_factory=dict)
+    """This holds what a card declares for one config. A field is empty where the card says nothing."""
+
+    patterns: dict[str, list[str]] = field(default_factory=dict)  # the globs of each split's files
+    class_names: tuple[str, ...] = ()  # by index
+    sizes: dict[str, int] = field(default_factory=dict)  # the number of photos in each split
 
 
 def read(where: str, card: Path | None, config: str | None) -> Declared:
+    """Return what `card` declares for `config`, or for its default config. `where` names the dataset in errors."""
     try:
         metadata = (metadata_load(card) if card else None) or {}
         if not config and not metadata.keys() & {"configs", "dataset_info"}:
             return Declared()
-        return _declared(where, DatasetCardData(**metadata), config)
+        return _parse(where, DatasetCardData(**metadata), config)
     except (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError) as error:
         raise InputError(
             f"The metadata in the README.md of {where} cannot be read: {str(error)[:200]}", "Correct it."
         ) from error
 
 
-def _declared(where: str, card: DatasetCardData, config: str | None) -> Declared:
+def _parse(where: str, card: DatasetCardData, config: str | None) -> Declared:
+    """Interpret a card's metadata with the `datasets` library, which is slow to import."""
     from datasets.data_files import sanitize_patterns
-    from datasets.info import DatasetInfosDict
+    from datasets.info import DatasetInfo, DatasetInfosDict
     from datasets.utils.metadata import MetadataConfigs
 
     configs = MetadataConfigs.from_dataset_card_data(card)
@@ -49,33 +53,28 @@ def _declared(where: str, card: DatasetCardData, config: str | None) -> Declared
     folder = f"{settings['data_dir'].strip('/')}/" if settings.get("data_dir") else ""
     patterns = sanitize_patterns(settings["data_files"]) if settings.get("data_files") else {}
 
-    infos = DatasetInfosDict.from_dataset_card_data(card)
-    info = infos.get(name or "default")
+    info = DatasetInfosDict.from_dataset_card_data(card).get(name or "default") or DatasetInfo()
+    columns = label_columns(info.features or {})
     return Declared(
         patterns={str(split): [folder + glob for glob in globs] for split, globs in patterns.items()}
         or ({"": [f"{folder}**"]} if folder else {}),
-        class_names=class_names(info.features) if info and info.features else (),
-        sizes={
-            split: about.num_examples for split, about in ((info and info.splits) or {}).items() if about.num_examples
-        },
+        class_names=tuple(getattr(info.features[columns[0]], "names", ())) if columns else (),
+        sizes={split: about.num_examples for split, about in (info.splits or {}).items() if about.num_examples},
     )
 
 
-def class_names(features: Any) -> tuple[str, ...]:
-    """The names of the label column's classes, by index."""
-    columns = label_columns(features)
-    return tuple(getattr(features[columns[0]], "names", ())) if columns else ()
-
-
 def label_columns(features: Any) -> list[str]:
-    """The columns that may hold the label, the likeliest first."""
+    """Return the columns that may hold the label, the likeliest first.
+
+    These are the columns with a usual name for a label, or else the only `ClassLabel` column.
+    """
     by_name = {column.lower(): column for column in features}
     typed = [column for column, feature in features.items() if hasattr(feature, "names")]
     return [by_name[name] for name in LABEL_FIELDS if name in by_name] or (typed if len(typed) == 1 else [])
 
 
 def matching(names: Iterable[str], globs: Iterable[str]) -> list[str]:
-    """Return the names that fit one of the globs, by the rules that `datasets` has for a card's `data_files`."""
+    """Return the names that match one of the globs, by the rules that `datasets` applies to a card's `data_files`."""
     regexes = (translate(glob.removeprefix("./"), recursive=True, include_hidden=True, seps="/") for glob in globs)
     pattern = re.compile("|".join(regexes))
     return [name for name in names if pattern.match(name)]

@@ -1,4 +1,4 @@
-"""What a dataset's file names say: its container, its splits, and the classes of a folder."""
+"""Infer a dataset's format, splits and class folders from its file names."""
 
 import re
 from collections import defaultdict
@@ -23,34 +23,33 @@ _SPLIT_WORDS = [word for words in _SPLITS for word in words]
 
 
 def is_hidden(name: str) -> bool:
+    """Return whether a relative path is a dotfile, lies in a dot folder, or is macOS archive metadata."""
     return name.startswith(".") or "/." in name or "__MACOSX" in name
 
 
 def is_usual_split(name: str) -> bool:
+    """Return whether `name` is a common name for a split, such as "val" or "train"."""
     return name.lower() in _SPLIT_WORDS
 
 
 def classify(where: str, names: Iterable[str]) -> tuple[Kind, list[str]]:
-    """The container, and the files that hold photos."""
+    """Return the dataset's format, and the files that hold its photos. `where` names the dataset in errors."""
     names = sorted(name for name in names if not is_hidden(name))
     photos = [name for name in names if name.lower().endswith(PHOTOS)]
     for kind, suffixes in _SHARDS.items():
         shards = [name for name in names if name.lower().endswith(suffixes)]
-        # Shards may lie beside a card's pictures, and photos beside the archive that they came in.
+        # The counts decide: shards may lie beside a card's few pictures, and photos beside the archive they came in.
         if shards and len(photos) <= 10 * len(shards):
             return kind, shards
-    files = [
-        name
-        for name in names
-        if name.lower().endswith(PHOTOS) or ("/" in name and not name.lower().endswith(_NOT_PHOTOS))
-    ]
+    in_subfolders = [name for name in names if "/" in name and not name.lower().endswith(_NOT_PHOTOS)]
+    files = sorted({*photos, *in_subfolders})
     if not files:
         raise InputError(f"{where} holds no photos, parquet files or webdataset shards.", f"{LAYOUT}.")
     return "folder", files
 
 
 def by_split(kind: Kind, files: Iterable[str], wanted: str | None) -> dict[str | None, list[str]]:
-    """Files by the split that their path names. Those that name none are under None."""
+    """Group files by the split that their path names. Those that name none are under None."""
     pattern = _split_pattern(kind, wanted)
     splits: dict[str | None, list[str]] = defaultdict(list)
     for name in files:
@@ -60,14 +59,18 @@ def by_split(kind: Kind, files: Iterable[str], wanted: str | None) -> dict[str |
 
 
 def _split_pattern(kind: Kind, wanted: str | None) -> re.Pattern[str]:
+    """Return a pattern that finds `wanted` or a common split name in a path."""
     words = "|".join(map(re.escape, [*filter(None, [wanted]), *_SPLIT_WORDS]))
-    if kind == "folder":  # a split has class folders, while a class named train has photos
+    if kind == "folder":  # a split holds class folders, whereas a class named "train" holds photos
         return re.compile(rf"(?:^|/)(?P<split>{words})/(?P<label>[^/]+)/", re.IGNORECASE)
     return re.compile(rf"(?<![a-z])(?P<split>{words})(?![a-z])", re.IGNORECASE)
 
 
 def find_split(names: Iterable[str], wanted: str | None) -> str | None:
-    """The one of `names` that is the split `wanted`, or else the validation split. `val` means `validation`."""
+    """Return the one of `names` that means the split `wanted` (by default validation), or None.
+
+    Case is ignored, and synonyms such as "val" and "validation" match each other.
+    """
     wanted = (wanted or _VALIDATION[0]).lower()
     spellings = next((words for words in _SPLITS if wanted in words), ())
     present = {name.lower(): name for name in names}
@@ -75,6 +78,7 @@ def find_split(names: Iterable[str], wanted: str | None) -> str | None:
 
 
 def choose_split(where: str, splits: Mapping[str | None, Sequence[str]], wanted: str | None) -> str | None:
+    """Return the split to score: `wanted`, else the only one, else the validation split, else the test split."""
     named = sorted(name for name in splits if name)
     listed = f"Its splits are: {', '.join(named)}." if named else "It has no splits; leave --split out."
     if wanted:
@@ -93,10 +97,10 @@ def choose_split(where: str, splits: Mapping[str | None, Sequence[str]], wanted:
 
 
 def class_folders(files: Iterable[str], split: str | None) -> Iterable[str]:
-    """The name of each photo's class folder."""
+    """Yield the name of each photo's class folder."""
     pattern = _split_pattern("folder", split)
     for name in files:
-        if found := split and pattern.search(name):
+        if split and (found := pattern.search(name)):
             yield found["label"]
         elif "/" in name:
             yield name.partition("/")[0]

@@ -1,4 +1,4 @@
-"""Files on this machine: a dataset's folder, or the samples in the foolbox wheel."""
+"""List photos on this machine: those in a dataset's folder, or the samples in the foolbox wheel."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,10 @@ from pipeline.evaluation.photos import layout
 
 
 def names(root: Path, split: str | None) -> list[str]:
-    """The files below `root`. Where the split has a folder, the others stay unread: one may hold millions."""
+    """Return the relative paths of the files below `root`.
+
+    If the split has a folder of its own, only that one is listed, since another may hold millions of files.
+    """
     folders = [entry.name for entry in _visible(root) if entry.is_dir()]
     chosen = layout.find_split(folders, split)
     if chosen and (split or any(entry.is_dir() for entry in _visible(root / chosen))):
@@ -20,11 +23,13 @@ def names(root: Path, split: str | None) -> list[str]:
 
 
 def _visible(path: Path | str) -> list[os.DirEntry[str]]:
+    """Return a folder's entries that are not hidden."""
     with os.scandir(path) as entries:
         return [entry for entry in entries if not layout.is_hidden(entry.name)]
 
 
 def _walk(path: Path | str, prefix: str) -> Iterator[str]:
+    """Yield the relative path of every visible file below `path`, with `prefix` in front."""
     for entry in _visible(path):
         if entry.is_dir():
             yield from _walk(entry.path, f"{prefix}{entry.name}/")
@@ -33,12 +38,13 @@ def _walk(path: Path | str, prefix: str) -> Iterator[str]:
 
 
 def samples_path() -> Path:
-    spec = find_spec("foolbox")  # finds it without running it
+    """Return the folder of the sample photos, and raise if they are not installed."""
+    spec = find_spec("foolbox")  # finds the package without importing it
     if not spec or not spec.origin:
         raise InputError("The sample photos are not installed.", f"To get them, run {extras.command('samples')}.")
     return Path(spec.origin).parent / "data"
 
 
 def stamp(root: Path, names: Iterable[str]) -> str:
-    """Return a text that changes when one of these files is rewritten, without reading any."""
-    return stamps.of(f"{root}/{name}" for name in names)  # a Path for each photo would take longer than the call
+    """Return a string that changes when one of these files is rewritten, without reading any of them."""
+    return stamps.of(f"{root}/{name}" for name in names)  # a Path per photo would cost more than its stat

@@ -1,4 +1,4 @@
-"""Parquet shards with an image column and a label column, as `datasets` writes them."""
+"""Read parquet shards that have an image column and a label column, as `datasets` writes them."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,14 +18,17 @@ from pipeline.evaluation.records import Dataset
 
 
 def index(dataset: Dataset, file: str, source: Callable[[], Any]) -> tuple[list[Photo], tuple[str, ...]]:
-    """A shard's photos and class names, without reading a photo. `source` gives a path or a new file object."""
-    with _reading(dataset, file):
+    """Return a shard's photos and class names, without reading any image.
+
+    `source` returns a path, or a new file object on each call.
+    """
+    with _reporting_damage(dataset, file):
         shard = pq.ParquetFile(source())
-        _require_sparse(shard.metadata)
+        _check_compression_ratio(shard.metadata)
         features = Features.from_arrow_schema(shard.schema_arrow)
         image = _image_column(file, shard.schema_arrow)
         column = _label_column(dataset, file, features)
-        # On the Hub each column of each row group is a request, which the photos' names are not worth.
+        # On the Hub, each column of each row group costs a request, so the photos' names are read only locally.
         named = dataset.path and f"{image}.path" in (leaf.path for leaf in shard.schema)
 
         def rows_of(group: int) -> Any:
@@ -37,16 +40,16 @@ def index(dataset: Dataset, file: str, source: Callable[[], Any]) -> tuple[list[
 
     photos = []
     for number, row in enumerate(rows):
-        name = PureWindowsPath((row.get(image) or {}).get("path") or "").name  # either slash, and never a directory
+        name = PureWindowsPath((row.get(image) or {}).get("path") or "").name  # drops the folders, with either slash
         label = -1 if row[column] is None else parse_label(str(row[column]))
         photos.append(Photo(file, number, 0, f"{file}#{number}" + (f":{name}" if name else ""), label))
     return photos, tuple(getattr(features[column], "names", ()))
 
 
 def read(dataset: Dataset, path: Path, photos: Sequence[Photo]) -> Iterator[bytes]:
-    """The encoded photos, which are in the shard's order. Row groups that hold none are not read."""
+    """Yield the encoded bytes of `photos`, which must be in the shard's order. Row groups without any are skipped."""
     file, wanted = photos[0].file, {photo.start: photo for photo in photos}
-    with _reading(dataset, file), pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as shard:
+    with _reporting_damage(dataset, file), pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as shard:
         column, end = _image_column(file, shard.schema_arrow), 0
         for group in range(shard.num_row_groups):
             start, end = end, end + shard.metadata.row_group(group).num_rows
@@ -56,10 +59,11 @@ def read(dataset: Dataset, path: Path, photos: Sequence[Photo]) -> Iterator[byte
             for row, cell in enumerate((cell for batch in batches for cell in batch[column]), start):
                 if row in wanted:
                     value = cell.as_py()
-                    yield (value["bytes"] if isinstance(value, dict) else value) or b""  # empty is unreadable
+                    yield (value["bytes"] if isinstance(value, dict) else value) or b""  # reported later as unreadable
 
 
-def _require_sparse(metadata: Any) -> None:
+def _check_compression_ratio(metadata: Any) -> None:
+    """Refuse a shard that would unpack to far more than its size."""
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
     packed = sum(chunk.total_compressed_size for chunk in chunks)
@@ -68,6 +72,8 @@ def _require_sparse(metadata: Any) -> None:
 
 
 def _image_column(file: str, schema: Any) -> str:
+    """Return the name of the one column that holds encoded photos."""
+
     def holds_bytes(kind: Any) -> bool:
         is_struct = pa.types.is_struct(kind) and kind.get_field_index("bytes") >= 0
         return is_struct or kind in (pa.binary(), pa.large_binary())
@@ -84,19 +90,21 @@ def _image_column(file: str, schema: Any) -> str:
 
 
 def _label_column(dataset: Dataset, file: str, features: Any) -> str:
+    """Return the name of the column to take the labels from."""
     if not (columns := dataset_card.label_columns(features)):
         raise InputError(
             f"{file} has no label column. It has: {', '.join(features)}.", f"Name it one of: {', '.join(LABEL_FIELDS)}."
         )
     if dataset.label_set or dataset.class_names:
         return columns[0]
-    # Bare indices are the last resort.
+    # Prefer a column that names its classes. Bare indices are the last resort.
     described = (c for c in columns if hasattr(features[c], "names") or "string" in getattr(features[c], "dtype", ""))
     return next(described, columns[0])
 
 
 @contextmanager
-def _reading(dataset: Dataset, file: str) -> Iterator[None]:
+def _reporting_damage(dataset: Dataset, file: str) -> Iterator[None]:
+    """Turn a failure to read the shard into an `InputError`."""
     try:
         yield
     except (pa.ArrowException, OSError, ValueError) as error:

@@ -1,4 +1,4 @@
-"""One view of every container, local or on the Hub. A container's module is imported only when it is needed."""
+"""List and read photos in any dataset format, local or on the Hub. The parquet reader is imported only if needed."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -11,8 +11,8 @@ from pipeline.hub import download, ranges
 
 
 def loose_photos(dataset: Dataset) -> list[Photo]:
-    """The photos of a dataset that has a file for each."""
-    if dataset.kind == "samples":  # imagenet_00_243.jpg
+    """Return the photos of a dataset that has one file per photo."""
+    if dataset.kind == "samples":  # the label ends the name, as in imagenet_00_243.jpg
         labels: Iterable[str] = (Path(name).stem.rpartition("_")[2] for name in dataset.files)
     else:
         labels = layout.class_folders(dataset.files, dataset.split)
@@ -20,7 +20,10 @@ def loose_photos(dataset: Dataset) -> list[Photo]:
 
 
 def index(dataset: Dataset, file: str, *, surely_needed: bool) -> tuple[list[Photo], tuple[str, ...]]:
-    """A shard's photos, and its class names if it has any."""
+    """Return a shard's photos, and its class names if it has any.
+
+    Unless it is `surely_needed`, a parquet shard on the Hub is indexed by range requests instead of being downloaded.
+    """
     if dataset.kind == "webdataset":
         return webdataset.index(dataset, file, paths(dataset, [file])[file]), ()
     from pipeline.evaluation.photos import parquet
@@ -34,7 +37,7 @@ def index(dataset: Dataset, file: str, *, surely_needed: bool) -> tuple[list[Pho
 
 
 def paths(dataset: Dataset, files: Iterable[str]) -> dict[str, Path]:
-    """Where these files are on this machine, downloaded if need be."""
+    """Return the local path of each of these files, and download those that are missing."""
     if dataset.path:
         return {file: dataset.path / file for file in files}
     assert dataset.repo and dataset.revision  # noqa: PT018
@@ -42,7 +45,10 @@ def paths(dataset: Dataset, files: Iterable[str]) -> dict[str, Path]:
 
 
 def read(dataset: Dataset, photos: Sequence[Photo]) -> Iterator[Path | bytes]:
-    """Each photo's file or bytes; `photos` is in the dataset's order. Downloads now, and reads on iteration."""
+    """Return an iterator of each photo's file or bytes. `photos` must be in the dataset's order.
+
+    Files are downloaded at once, and read during iteration.
+    """
     found = paths(dataset, {photo.file for photo in photos})
     if dataset.kind in ("folder", "samples"):
         return (found[photo.file] for photo in photos)

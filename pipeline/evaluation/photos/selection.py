@@ -1,4 +1,4 @@
-"""Chooses the photos to score, and looks at no more of a Hub dataset's shards than that takes."""
+"""Choose the photos to score, and open no more of a Hub dataset's shards than that takes."""
 
 import json
 import re
@@ -17,6 +17,7 @@ _IMAGENET_VAL = re.compile(r"ILSVRC2012_val_[0-9]{8}", re.IGNORECASE)
 
 
 def select(work: Path, dataset: Dataset, limit: int | Literal["all"], seed: int) -> Sample:
+    """Choose a class-balanced sample of at most `limit` photos, and save their list in the folder `work`."""
     names: tuple[str, ...] = ()
     if dataset.kind in ("folder", "samples"):
         photos, complete = readers.loose_photos(dataset), True
@@ -48,28 +49,30 @@ def select(work: Path, dataset: Dataset, limit: int | Literal["all"], seed: int)
 
 
 def photos_of(sample: Sample) -> list[Photo]:
+    """Return the photos that `select` chose for a sample."""
     return [Photo(*fields) for fields in json.loads(sample.photos.path.read_bytes())]
 
 
 def _from_shards(dataset: Dataset, limit: int | Literal["all"], seed: int) -> tuple[list[Photo], tuple[str, ...], bool]:
-    """The photos seen, the class names, and whether every shard was seen."""
+    """Index shards in seeded order, and return their photos, the class names, and whether all were indexed."""
     photos: list[Photo] = []
-    found: Counter[Label] = Counter()
-    own_names: set[tuple[str, ...]] = set()
+    per_class: Counter[Label] = Counter()
+    class_lists: set[tuple[str, ...]] = set()
     with counting("shards", len(dataset.files)) as advance:
         for seen, file in enumerate(sorted(dataset.files, key=lambda file: subset.rank(seed, file)), 1):
-            more, shard_names = readers.index(dataset, file, surely_needed=limit == "all")
-            photos += more
-            found.update(photo.label for photo in more)
-            own_names.add(shard_names or dataset.class_names)
-            if len(own_names) > 1 and not dataset.label_set:
+            shard_photos, shard_names = readers.index(dataset, file, surely_needed=limit == "all")
+            photos += shard_photos
+            per_class.update(photo.label for photo in shard_photos)
+            class_lists.add(shard_names or dataset.class_names)
+            if len(class_lists) > 1 and not dataset.label_set:
                 raise InputError(
                     f"{file} numbers its classes differently from the other shards of {dataset.name}.",
                     "Write all shards with the same class names, or score them one at a time.",
                 )
-            names = () if dataset.label_set else next(iter(own_names))
+            names = () if dataset.label_set else next(iter(class_lists))
             classes = len(names) or dataset.classes
-            if dataset.repo and limit != "all" and classes and not subset.quotas(classes, limit, seed) - found:
+            # Stop once every class has its quota, since each further shard on the Hub costs requests.
+            if dataset.repo and limit != "all" and classes and not subset.quotas(classes, limit, seed) - per_class:
                 return photos, names, seen == len(dataset.files)
             advance(1)
     return photos, names, True

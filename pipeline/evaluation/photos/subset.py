@@ -1,4 +1,4 @@
-"""A seeded, class-balanced subset."""
+"""Draw a seeded, class-balanced subset of a dataset's photos."""
 
 import hashlib
 from collections import Counter
@@ -7,20 +7,24 @@ from typing import NamedTuple
 
 from pipeline.evaluation.photos.layout import SYNSET
 
+# The usual names of a label's column or file extension, the likeliest first.
 LABEL_FIELDS = ("label", "cls", "class", "synset", "wnid", "fine_label", "labels", "target", "category")
 
 Label = int | str  # an index, or a class's synset or name
 
 
 class Photo(NamedTuple):
+    """A photo is known by where its bytes lie and by its label. Photos sort in the dataset's order."""
+
     file: str
     start: int  # its row in a parquet file, or its first byte in a tar file
-    size: int  # its bytes in a tar file
-    id: str  # unique in its dataset; it is for the user, and is never published
+    size: int  # its length in bytes, in a tar file only
+    id: str  # unique in its dataset; shown to the user, and never published
     label: Label
 
 
 def parse_label(text: str) -> Label:
+    """Return a label as an index if it is a number, else as the synset that it contains, else as a name."""
     text = text.strip()
     if text.removeprefix("-").isdecimal() and len(text) < 10:
         return int(text)
@@ -29,35 +33,38 @@ def parse_label(text: str) -> Label:
 
 
 def rank(seed: int, value: object) -> bytes:
-    """A seeded order that is the same in every Python, and whatever else is being ordered."""
+    """Return a sort key for a seeded shuffle that depends neither on the Python version nor on the other values."""
     return hashlib.sha256(f"{seed}:{value}".encode(errors="surrogateescape")).digest()
 
 
 def balanced(photos: Sequence[Photo], size: int, seed: int) -> list[Photo]:
-    """`size` photos, dealt one per class and round, in the dataset's order.
+    """Return `size` photos in the dataset's order, drawn in rounds of one photo per class.
 
-    Each class deals from the files in their seeded order, so that few shards hold the subset.
-    A larger subset contains a smaller one.
+    Every class draws from the files in the same seeded order, so that few shards hold the whole subset. A larger subset
+    contains any smaller one with the same seed.
     """
     if size >= len(photos):
         return sorted(photos)
     class_rank = {label: rank(seed, label) for label in {photo.label for photo in photos}}
-    dealt: Counter[Label] = Counter()
+    taken: Counter[Label] = Counter()
     turn = {}
     for photo in sorted(photos, key=lambda photo: (rank(seed, photo.file), rank(seed, photo.id))):
-        turn[photo] = (dealt[photo.label], class_rank[photo.label])
-        dealt[photo.label] += 1
+        turn[photo] = (taken[photo.label], class_rank[photo.label])
+        taken[photo.label] += 1
     return sorted(sorted(photos, key=turn.__getitem__)[:size])
 
 
 def quotas(classes: int, size: int, seed: int) -> Counter[Label]:
-    """What `balanced` takes of each class index if none runs short. Once these are found, later files cannot matter."""
+    """Return how many photos `balanced` takes of each class index, provided that no class runs short.
+
+    Once that many are found, later files cannot change the subset.
+    """
     rounds, extra = divmod(size, classes)
     order = sorted(range(classes), key=lambda label: rank(seed, label))
-    return Counter({label: rounds + (place < extra) for place, label in enumerate(order)})
+    return Counter({label: rounds + 1 if position < extra else rounds for position, label in enumerate(order)})
 
 
 def fingerprint(photos: Iterable[tuple[str, str]]) -> str:
-    """Identifies a set of (class, content hash) pairs, whatever the files' names, order or container."""
+    """Return a hash of (class, content hash) pairs that ignores the files' names, order and format."""
     lines = sorted(f"{name} {sha256}\n" for name, sha256 in photos)
     return hashlib.sha256("".join(lines).encode()).hexdigest()

@@ -1,4 +1,4 @@
-"""Tar shards in which the files that share a name up to the first dot are one photo and its label."""
+"""Read WebDataset tar shards, in which the files that share a name up to the first dot are a photo and its label."""
 
 import json
 import tarfile
@@ -19,6 +19,7 @@ MAX_LABEL_BYTES = 1 << 20
 
 
 def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
+    """Return a shard's photos in the order in which they are stored, without decoding any."""
     images: dict[str, list[tarfile.TarInfo]] = defaultdict(list)
     labels: dict[str, dict[str, Label]] = defaultdict(dict)
     limit = limits.unpacked(path.stat().st_size)
@@ -34,9 +35,10 @@ def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
             if name.lower().endswith(layout.PHOTOS):
                 images[key].append(member)
             elif field in (*LABEL_FIELDS, "json", "txt") and member.isfile() and member.size <= MAX_LABEL_BYTES:
-                labels[key] |= _fields(field, archive.extractfile(member).read().decode("utf-8-sig"))
+                labels[key] |= _label_fields(field, archive.extractfile(member).read().decode("utf-8-sig"))
+        # tarfile stops silently at a bad header, so check that it reached the zero block that ends an archive.
         archive.fileobj.seek(archive.offset)
-        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile just stops at a bad header
+        if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it is cut short or damaged")
 
     photos = []
@@ -47,19 +49,25 @@ def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
                 f"Give each sample one file that ends in {', '.join(layout.PHOTOS)}.",
             )
         member = images[key][0]
-        photos.append(Photo(file, member.offset_data, member.size, f"{file}#{key}", _label(dataset, key, labels[key])))
+        photos.append(
+            Photo(file, member.offset_data, member.size, f"{file}#{key}", _choose_label(dataset, key, labels[key]))
+        )
     return sorted(photos)
 
 
-def _fields(field: str, text: str) -> dict[str, Label]:
+def _label_fields(field: str, text: str) -> dict[str, Label]:
+    """Return the possible labels, by field name, in a file with the extension `field`."""
     document = json.loads(text) if field == "json" else {field: text}
     entries = document.items() if isinstance(document, dict) else ()
     known = (*LABEL_FIELDS, "txt")
     return {key: parse_label(str(value)) for key, value in entries if key in known and isinstance(value, int | str)}
 
 
-def _label(dataset: Dataset, key: str, fields: dict[str, Label]) -> Label:
-    """An index where its meaning is known, and else a name. A text file comes last, since it may be a caption."""
+def _choose_label(dataset: Dataset, key: str, fields: dict[str, Label]) -> Label:
+    """Return a sample's label: an index if the dataset says what indices mean, and otherwise preferably a name.
+
+    A text file comes last, since it may be a caption. A sample without any label gets -1.
+    """
     found = [fields[field] for field in LABEL_FIELDS if field in fields]
     found += [synset.lower() for synset in layout.SYNSET.findall(key)] + ([fields["txt"]] if "txt" in fields else [])
     wanted = int if dataset.label_set or dataset.class_names else str
@@ -67,6 +75,7 @@ def _label(dataset: Dataset, key: str, fields: dict[str, Label]) -> Label:
 
 
 def read(dataset: Dataset, path: Path, photos: Sequence[Photo]) -> Iterator[bytes]:
+    """Yield the encoded bytes of `photos`, which all lie in the shard at `path`."""
     with _opened(dataset, photos[0].file, path) as archive:
         for photo in photos:
             archive.fileobj.seek(photo.start)
@@ -75,6 +84,7 @@ def read(dataset: Dataset, path: Path, photos: Sequence[Photo]) -> Iterator[byte
 
 @contextmanager
 def _opened(dataset: Dataset, file: str, path: Path) -> Iterator[Any]:
+    """Open a shard, and turn a failure to read it into an `InputError`."""
     try:
         with tarfile.open(path) as archive:
             yield archive

@@ -1,4 +1,4 @@
-"""From a photo's bytes to its pixels, or to an error with the photo's name. Workers import this, so it stays light."""
+"""Decode a photo, or raise an error that names it. Worker processes import this module, so it stays light."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,36 +14,40 @@ MAX_ASPECT_RATIO = 200  # resizing by the shortest edge takes memory in proporti
 
 
 def check_header(name: str, photo: Path) -> None:
+    """Raise `InputError` unless the photo's header is readable and its size acceptable. No pixel is decoded."""
     with _opened(name, photo):
         pass
 
 
 def content(name: str, photo: Path | bytes) -> bytes:
-    with _reading(name):
+    """Return a photo's encoded bytes, read from disk if `photo` is a path."""
+    with _reporting_damage(name):
         if isinstance(photo, Path) and photo.stat().st_size > limits.MAX_PHOTO_BYTES:
             raise ValueError("it is over 1 GB")
         return photo if isinstance(photo, bytes) else photo.read_bytes()
 
 
 def decode(name: str, encoded: bytes) -> Image.Image:
-    """Upright and without alpha, as `pipeline()` reads a photo."""
+    """Return the photo upright and in RGB, as Transformers' `pipeline()` reads it."""
     with _opened(name, BytesIO(encoded)) as image:
         image.load()
         ImageOps.exif_transpose(image, in_place=True)
-        image.info.pop("transparency", None)  # or Pillow warns that it is dropped
+        image.info.pop("transparency", None)  # otherwise Pillow warns that it is dropped
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
 @contextmanager
 def _opened(name: str, photo: Path | BytesIO) -> Iterator[Image.Image]:
-    with _reading(name), Image.open(photo) as image:
+    """Open a photo without decoding it, and refuse an extreme aspect ratio."""
+    with _reporting_damage(name), Image.open(photo) as image:
         if max(image.size) > MAX_ASPECT_RATIO * min(image.size):
             raise ValueError(f"it is over {MAX_ASPECT_RATIO} times as long as it is wide")
         yield image
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _reporting_damage(name: str) -> Iterator[None]:
+    """Turn any failure but the machine's own into an `InputError` that names the photo."""
     try:
         yield
     except Exception as error:  # Pillow's decoders raise many types on damaged data

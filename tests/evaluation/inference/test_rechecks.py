@@ -55,7 +55,7 @@ def test_the_margin_follows_the_errors(size, widened, fell_back):
     assert rechecks.audited >= 24
 
 
-def test_the_audit_finds_errors_that_no_margin_would():
+def test_the_spot_check_finds_errors_that_no_margin_would():
     _, logits, truths = photos(0)
     errors = np.zeros(logits.shape)
     errors[::5, 3] = 200  # confidently wrong

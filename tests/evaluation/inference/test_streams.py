@@ -18,8 +18,8 @@ CPU = torch.device("cpu")
 
 def identify(forwards, count, cores=2):
     """Photo n has the answer n."""
-    lanes = Streams(list(forwards), cores, (3, 224, 224), count)
-    answers = lanes.answers(
+    streams = Streams(list(forwards), cores, (3, 224, 224), count)
+    answers = streams.answers(
         Engine("test", "fp32", forwards), lambda part, _: torch.eye(1000)[part], range(count), np.arange(count), int
     )
     assert answers["top"][:, 0].tolist() == list(range(count))
@@ -76,9 +76,9 @@ def test_no_room_for_one_photo_is_a_clear_error_and_other_faults_are_not_retried
 
 @given(st.integers(1, 512), st.integers(10**8, 10**12), st.integers(1, 4096**2))
 def test_a_cpu_layout_stays_within_the_machine(cores, memory, area):
-    lanes, threads, batch = machine.on_cpu(cores, memory, area)
-    assert cores / 2 <= lanes * threads <= cores
-    assert lanes <= max(1, memory / 1e9)
+    streams, threads, batch = machine.on_cpu(cores, memory, area)
+    assert cores / 2 <= streams * threads <= cores
+    assert streams <= max(1, memory / 1e9)
     assert batch >= 1
 
 
