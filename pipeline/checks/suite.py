@@ -44,7 +44,7 @@ def _findings(subject: Subject, allowed: Verdict) -> dict[str, Finding]:
             try:
                 finding = check(subject)
             except Exception as error:  # a folder that crashes here would crash its consumers
-                machine_failures.raise_if_one(error)
+                machine_failures.raise_if_machine_failure(error)
                 detail = f"{CRASHED}: {type(error).__name__}: {str(error)[:300]}"
                 finding = Finding(Verdict.CHANGES_ANSWERS, detail)
             if finding:

@@ -73,7 +73,7 @@ def _compare_by_rules(family: Family, model: Any, stored: rules.Tensors) -> _Com
     owners = {key: rules.rule_for(table, key) for key in families.tensors(model)}
     kept = {key: tensor for key, tensor in families.tensors(model).items() if not isinstance(owners[key], rules.Drop)}
     known, unknown = families.split_by_rules(family, model, stored)
-    found = _compare(kept, rules.each_backward(table, known))
+    found = _compare(kept, rules.iter_backward(table, known))
     made = [rule for rule in table if isinstance(rule, rules.Add) and rule.make]
     computed = {rule.how for rule in (*owners.values(), *made) if isinstance(rule, rules.Compute | rules.Add)}
     wrong = [rule.target for rule in made if rule.make and not _equal(rule.make(), known.get(rule.target))]

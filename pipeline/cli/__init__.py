@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,7 @@ import click
 
 import pipeline
 from pipeline.cli import file_commands
-from pipeline.cli.shared import JSON, failing, options_of, report
+from pipeline.cli.shared import JSON, failing, options_of, report, report_one
 
 
 class _Main(click.Group):
@@ -46,9 +46,7 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     format, a checkpoint, a training run's folder, a Keras file, or an ncnn .param. With no token and no --repo,
     nothing is pushed.
     """
-    from pipeline import api
-
-    report(api.run_all(sources, **options), as_json)
+    report(pipeline.run_all(sources, **options), as_json)
 
 
 @main.command(short_help="Measure a model's top-1 and top-5 accuracy.")
@@ -59,16 +57,9 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
 
     MODEL is a Hub repo, a folder in Transformers' or timm's format, or a timm name.
     """
-    from pipeline import api
     from pipeline.commands.records import Unscored
 
-    def outcome() -> Iterator[Any]:
-        try:
-            yield api.evaluate(model, **options)
-        except api.HubshipError as error:
-            yield error.result or Unscored(model=model, error=error.failure())
-
-    report(outcome(), as_json)
+    report_one(lambda: pipeline.evaluate(model, **options), partial(Unscored, model=model), as_json)
 
 
 @main.command(short_help="Audit a converted model against its source.")
@@ -81,15 +72,8 @@ def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
     Each is a Hub repo, a folder or a timm name; SOURCE may be a checkpoint or a run too. With --dataset, the changed
     answers are counted.
     """
-    from pipeline import api
-
-    def outcome() -> Iterator[Any]:
-        try:
-            yield api.verify(model, against, **options)
-        except api.HubshipError as error:
-            yield error.result or api.Audit(ok=False, model=model, source=against, error=error.failure())
-
-    report(outcome(), as_json)
+    failed = partial(pipeline.Audit, model=model, source=against)
+    report_one(lambda: pipeline.verify(model, against, **options), failed, as_json)
 
 
 @main.command("list", short_help="Show timm's models, and the format that each gets.")
@@ -109,13 +93,10 @@ def list_models(pattern: str, as_json: bool) -> None:
 @options_of("push")
 def push(folder: str, as_json: bool, **options: Any) -> None:
     """Publish a FOLDER that `run` built, after rechecking every hash in its release.json."""
-    from pipeline import api
     from pipeline.commands import catalogue
 
-    def outcome() -> Iterator[Any]:
-        yield catalogue.outcome(folder, lambda: api.push(folder, **options))
-
-    report(outcome(), as_json)
+    attempt = partial(pipeline.push, folder, **options)
+    report_one(partial(catalogue.outcome, folder, attempt), partial(pipeline.Result, source=folder), as_json)
 
 
 @main.command()

@@ -47,3 +47,16 @@ def report(results: Iterable[Any], as_json: bool) -> NoReturn:
     from pipeline.cli import reporting
 
     reporting.report(results, as_json)
+
+
+def report_one(call: Callable[[], Any], failed: Callable[..., Any], as_json: bool) -> NoReturn:
+    """Print the result of one API call, and exit. `failed` makes the record of an error that carries none."""
+    from pipeline.core.errors import HubshipError
+
+    def outcome() -> Iterator[Any]:
+        try:
+            yield call()
+        except HubshipError as error:
+            yield error.result or failed(ok=False, error=error.failure())
+
+    report(outcome(), as_json)

@@ -68,7 +68,7 @@ def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revisio
     )
     if not result.ok:
         failed = ", ".join(f"{check.name} ({check.effect})" for check in found.checks if not check.ok)
-        fix = ["run", download.shown(source), *(["--repo", audited.repo, "--pr"] if audited.repo else [])]
+        fix = ["run", download.redact_url(source), *(["--repo", audited.repo, "--pr"] if audited.repo else [])]
         error = CheckError(
             f"{result.model} differs from {result.source} in: {failed}.",
             f"To {'propose' if audited.repo else 'build'} a release that passes: {program()} {shlex.join(fix)}",

@@ -34,7 +34,7 @@ class Job(NamedTuple):
     def label(self) -> str:
         """Unique among jobs, and fit for a file's name."""
         digest = hashlib.sha256(self.recipe.model_dump_json().encode()).hexdigest()
-        return re.sub(r"[^\w.-]", "_", download.shown(self.name)) + f"-{digest[:8]}"
+        return re.sub(r"[^\w.-]", "_", download.redact_url(self.name)) + f"-{digest[:8]}"
 
 
 class _Claim(NamedTuple):
@@ -140,7 +140,7 @@ def release(
         return
     for number, one in enumerate(chosen, 1):
         if len(chosen) > 1:
-            log.info("\n%d of %d: %s", number, len(chosen), download.shown(one.source))
+            log.info("\n%d of %d: %s", number, len(chosen), download.redact_url(one.source))
         attempt = partial(runner.release, one.name, one.recipe, account, until=until, refresh=refresh)
         yield partial(guarded, one, attempt)
 
@@ -162,8 +162,8 @@ def _clashes(chosen: Sequence[Job], until: str | None, account: access.Account) 
                     claims[place.casefold()].append(_Claim(one, made, option, place))  # as the Hub and macOS compare
     return {
         claim.job.label: InputError(
-            f"{' and '.join(download.shown(other.job.source) for other in rivals[:3])} would replace each other in "
-            f"{claim.place}.",
+            f"{' and '.join(download.redact_url(other.job.source) for other in rivals[:3])} "
+            f"would replace each other in {claim.place}.",
             f"Rename one, or give each its own {claim.option}, in a recipe or in a command of its own.",
         )
         for rivals in claims.values()
@@ -187,5 +187,5 @@ def failed(source: str, error: HubshipError) -> Result:
     return (
         error.result
         if isinstance(error.result, Result)
-        else Result(ok=False, source=download.shown(source), error=error.failure())
+        else Result(ok=False, source=download.redact_url(source), error=error.failure())
     )

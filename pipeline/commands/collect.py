@@ -93,7 +93,7 @@ def _checkpoints(
     from pipeline.training import checkpoint
     from pipeline.training.choice import Chooser
 
-    chooser = Chooser(source, source.checkpoints if given.is_dir() else [given], metric, alone=not given.is_dir())
+    chooser = Chooser(source, source.checkpoints if given.is_dir() else [given], metric, single_file=not given.is_dir())
     released = chooser.pick(weights)
     wanted = _best(chooser, weights, released, notes) if given.is_dir() else []
     if not wanted or any(step is not None for step in chooser.steps.values()):  # or no file is known to be the last

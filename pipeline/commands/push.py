@@ -26,7 +26,7 @@ def run(folder: Path, settings: Publish) -> Result:
         if not settings.dry_run:
             publisher.require_publishable(release)
             access.require_token(settings)
-        if settings.repo or client.may_write():
+        if settings.repo or client.has_write_credentials():
             target = access.locate(settings, source.name, account)
             if not settings.dry_run:
                 access.require_write(target, destination.head(target.repo), account)

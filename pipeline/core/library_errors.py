@@ -15,5 +15,5 @@ def explained(what: str, remedy: str = "Give a model in Transformers' or timm's 
     except HubshipError:
         raise
     except Exception as error:
-        machine_failures.raise_if_one(error)
+        machine_failures.raise_if_machine_failure(error)
         raise InputError(f"{what}: {str(error)[:400]}", f"{remedy} No remote code is run.") from error

@@ -9,6 +9,6 @@ _MIN_UNPACKED_LIMIT = 200_000_000  # bytes that any archive may unpack to, howev
 TOO_DENSE = f"it unpacks to over {MAX_EXPANSION} times its size"
 
 
-def unpacked(size: int) -> int:
+def max_unpacked_bytes(size: int) -> int:
     """Return the most bytes that an archive of `size` bytes may unpack to."""
     return max(_MIN_UNPACKED_LIMIT, MAX_EXPANSION * size)

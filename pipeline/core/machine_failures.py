@@ -29,7 +29,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def raise_if_one(error: BaseException) -> None:
+def raise_if_machine_failure(error: BaseException) -> None:
     """Raise a `MachineError` if `error` is a failure of the machine and not of the model or the input."""
     for exc in _with_causes(error):
         if isinstance(exc, MachineError):
@@ -67,7 +67,7 @@ def reported() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
-        raise_if_one(error)
+        raise_if_machine_failure(error)
         raise
 
 

@@ -16,7 +16,7 @@ from pipeline.evaluation.records import Sample
 _CHUNK = 32  # photos per task; handing them to a thread one by one takes longer than hashing them
 
 
-def hashed(sample: Sample) -> Sample:
+def with_content_hash(sample: Sample) -> Sample:
     """Return the sample with `contents` set. A Hub dataset needs no hash, since its commit identifies the photos."""
     if not sample.dataset.path:
         return sample

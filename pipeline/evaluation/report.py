@@ -4,7 +4,7 @@ import csv
 from pathlib import Path
 
 from pipeline import tasks
-from pipeline.core.text import as_text
+from pipeline.core.text import escape_formula
 from pipeline.evaluation import metric, prediction_file, statistics
 from pipeline.evaluation.classes import NO_OUTPUT
 from pipeline.evaluation.photos import subset
@@ -26,7 +26,7 @@ def write_predictions(path: Path, feed: Feed, scored: Scored) -> None:
                 for output in (scored.match.outputs[photo.label], *answer["top"][:5])
             )
             precision = "fp32" if answer["exact"] else scored.engine.precision
-            name, key = as_text(photo.id), as_text(scored.match.keys[photo.label])
+            name, key = escape_formula(photo.id), escape_formula(scored.match.keys[photo.label])
             table.writerow([name, sha256, key, label, *best, f"{answer['probability']:.4f}", precision])
 
 

@@ -24,7 +24,7 @@ def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache) -> Sample:
     def choose(work: Path) -> Sample:
         from pipeline.evaluation import contents
 
-        return contents.hashed(selection.select(work, dataset, limit, seed))
+        return contents.with_content_hash(selection.select(work, dataset, limit, seed))
 
     sample = cache.step("photos", [dataset, limit, seed], Sample, choose)
     log.info("dataset: %d photos of %s", sample.size, dataset.name)

@@ -57,7 +57,7 @@ def run(model: ModelFiles, sample: Sample, feed: Feed, device: str, precision: s
         answers, rechecked = answer(quick or exact, feed.all(), np.arange(sample.size)), None
         if quick:
             order = np.array(sorted(range(sample.size), key=lambda n: subset.rank(sample.seed, feed.hashes[n])))
-            answers, rechecked = rechecks.settle(
+            answers, rechecked = rechecks.recheck_in_fp32(
                 answers, order, quick.precision, lambda which: answer(exact, feed.again(which.tolist()), which)
             )
             log.info("  fp32 reran %d close calls and audited %d more", rechecked.rerun, rechecked.audited)

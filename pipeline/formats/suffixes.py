@@ -20,7 +20,7 @@ def bin_of(param: Path) -> Path:
     return param.with_suffix(".BIN" if param.suffix == ".PARAM" else ".bin")
 
 
-def released_with(param: Path, name: str) -> Path | None:
+def file_in_release(param: Path, name: str) -> Path | None:
     """Return the file `name` of the release that `param` is part of, or None if there is no such release or file."""
     in_release = param.name == NCNN_PARAM and param.with_name(MANIFEST).is_file()
     return param.with_name(name) if in_release and param.with_name(name).is_file() else None

@@ -42,7 +42,7 @@ def writer() -> HfApi:
     return HfApi(library_name="hubship", token=call("get a token", credentials.write_token) or False)
 
 
-def may_write() -> bool:
+def has_write_credentials() -> bool:
     """Return whether there are credentials to publish with, without checking what they permit."""
     return bool(credentials.trusted_repo() if os.environ.get("HF_OIDC_RESOURCE") else writer().token)
 

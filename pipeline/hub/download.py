@@ -72,7 +72,7 @@ def is_repo_id(name: str) -> bool:
     return "/" in name and name.isascii()
 
 
-def listing(repo: str, commit: str, kind: str = "model") -> list[str]:
+def list_files(repo: str, commit: str, kind: str = "model") -> list[str]:
     """Return the names of the repo's files. For a model in offline mode, return those that were downloaded."""
     if constants.is_offline_mode() and kind == "model":
         config = try_to_load_from_cache(repo, CONFIG, revision=commit)
@@ -113,7 +113,7 @@ def _matches_etag(file: File) -> bool:
         return hashlib.file_digest(stream, partial(hashlib.sha256, b"blob %d\0" % file.size)).hexdigest() == etag
 
 
-def optional(repo: str, commit: str, name: str, kind: str = "model") -> Path | None:
+def file_if_present(repo: str, commit: str, name: str, kind: str = "model") -> Path | None:
     """Download a file and return its path. Return None if the repo lacks it or, offline, if the cache does."""
 
     def fetch() -> Path | None:
@@ -125,9 +125,9 @@ def optional(repo: str, commit: str, name: str, kind: str = "model") -> Path | N
     return client.call(f"download {name} from {repo}", fetch)
 
 
-def url(address: str, folder: Path) -> File:
+def from_url(address: str, folder: Path) -> File:
     """Download a file from outside the Hub into `folder`. No token is sent with the request."""
-    path, name = folder / (Path(urlsplit(address).path).name or "weights"), shown(address)
+    path, name = folder / (Path(urlsplit(address).path).name or "weights"), redact_url(address)
 
     def fetch() -> None:
         with get_session().stream("GET", address, follow_redirects=True) as response, path.open("wb") as file:
@@ -144,7 +144,7 @@ def is_url(address: str) -> bool:
     return bool(re.match(r"(?i)https?://", address))
 
 
-def shown(address: str) -> str:
+def redact_url(address: str) -> str:
     """Return a URL without its login and query, which may be secrets. Any other text is returned unchanged."""
     if not is_url(address):
         return address

@@ -76,7 +76,7 @@ def load_in_timm(source: Description, model: ModelFiles) -> Any:
     family, skeleton = families.known()[str(source.family)], timm_model.build(source.blueprint)
     with explained("The source's weights do not fit its config", "Give a model as Transformers saves it."):
         known, _ = families.split_by_rules(family, skeleton, folder.stored_tensors())
-        return timm_model.with_tensors(source.blueprint, rules.each_backward(family.rules(skeleton), known))
+        return timm_model.with_tensors(source.blueprint, rules.iter_backward(family.rules(skeleton), known))
 
 
 def _released_tensors(source: Description, model: ModelFiles) -> rules.Tensors:

@@ -31,7 +31,7 @@ def origin_of(typed: str) -> Origin:
         parts = urlsplit(typed)
         if parts.scheme != "https" and parts.hostname not in ("127.0.0.1", "localhost"):
             raise InputError("Over plain http, anyone on the way could change the weights.", "Give an https URL.")
-        return Origin(id=release_name(typed), url=download.shown(typed), address=typed)
+        return Origin(id=release_name(typed), url=download.redact_url(typed), address=typed)
     if (path := Path(typed).expanduser().absolute()).exists():
         return Origin(id=release_name(typed), address=str(path))
     hub_file = _HUB_FILE.fullmatch(typed)

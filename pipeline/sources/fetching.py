@@ -38,8 +38,8 @@ def settings(origin: Origin) -> ModelFiles:
         return origin.local
     paths = []
     if (repo := origin.repo) and (commit := origin.revision):
-        names = [CONFIG] if origin.is_tag else needed_files(repo, download.listing(repo, commit))
-        paths = [download.optional(repo, commit, name) for name in names if name.endswith(CONFIG)]
+        names = [CONFIG] if origin.is_tag else needed_files(repo, download.list_files(repo, commit))
+        paths = [download.file_if_present(repo, commit, name) for name in names if name.endswith(CONFIG)]
     files = {path.name: File.at(path) for path in paths if path}
     folder = files[CONFIG].path.parent if files else Path()
     return ModelFiles(folder=folder, files=files, timm_name=origin.id if origin.is_tag else None)
@@ -53,13 +53,15 @@ def files(origin: Origin, work: Path) -> ModelFiles:
         return origin.local
     repo, commit = origin.repo, origin.revision
     if not (repo and commit):
-        found = {Path(str(origin.url)).name: download.url(str(origin.url), work)}
+        found = {Path(str(origin.url)).name: download.from_url(str(origin.url), work)}
     elif origin.is_tag:
-        pickled = not download.optional(repo, commit, WEIGHTS) and download.optional(repo, commit, _PICKLED)
+        pickled = not download.file_if_present(repo, commit, WEIGHTS) and download.file_if_present(
+            repo, commit, _PICKLED
+        )
         found = {name: download.weights(repo, commit, name) for name in [_PICKLED if pickled else WEIGHTS]}
     else:
         found = {
-            name: download.weights(repo, commit, name) for name in needed_files(repo, download.listing(repo, commit))
+            name: download.weights(repo, commit, name) for name in needed_files(repo, download.list_files(repo, commit))
         }
     folder = next(iter(found.values())).path.parent
     return ModelFiles(folder=folder, files=found, timm_name=origin.id if origin.is_tag else None)
@@ -76,7 +78,7 @@ def local_path(origin: Origin) -> Path:
     if origin.repo:
         return download.weights(origin.repo, str(origin.revision), address).path
     if origin.url:  # A URL has no revision, so only downloading it shows whether it changed.
-        return Cache(refresh=True).step("url", origin.url, File, lambda work: download.url(address, work)).path
+        return Cache(refresh=True).step("url", origin.url, File, lambda work: download.from_url(address, work)).path
     return Path(address)
 
 

@@ -32,7 +32,7 @@ def run(work: Path, origin: Origin, path: Path, around: Run | None, recipe: Reci
     folder = around or Run(work)
     if not (paths := folder.checkpoints if path.is_dir() else [path]):
         raise InputError(f"{path} holds no checkpoint.", "Give a run's folder with .pth, .ckpt or .safetensors files.")
-    chooser = Chooser(folder, paths, recipe.fetch.metric, alone=not path.is_dir())
+    chooser = Chooser(folder, paths, recipe.fetch.metric, single_file=not path.is_dir())
     pick = chooser.pick(recipe.fetch.weights)
     notes: list[str] = []
     if is_transformers(pick.path):
@@ -83,7 +83,7 @@ def _from_checkpoint(
             blueprint = _sized(
                 base.model_copy(update={"model_args": record.model_args if same else {}}), stated, tensors
             )
-            state = fitting.strictly(tensors, timm_model.build(blueprint))
+            state = fitting.fit_strictly(tensors, timm_model.build(blueprint))
         except fitting.MisfitError as error:
             raise InputError(
                 f"{saved.name} does not fit {tag}: {error}.",
@@ -117,7 +117,7 @@ def _sized(base: Blueprint, stated: dict[str, Any], tensors: Tensors) -> Bluepri
     }
     blueprint = adapting.with_preprocessing(base.model_copy(update={"pretrained_cfg": cfg}), stated)
     skeleton = timm_model.build(blueprint)
-    found, own = fitting.renamed(tensors, skeleton), skeleton.state_dict()
+    found, own = fitting.rename_keys(tensors, skeleton), skeleton.state_dict()
     first, head = (f"{adapting.layers(cfg, role)[0]}.weight" for role in ("first_conv", "classifier"))
     channels = 3 * found[first].shape[1] // own[first].shape[1] if first in found and first in own else 3
     return adapting.with_classes(adapting.with_channels(blueprint, channels), len(found.get(head, ())))
@@ -136,7 +136,7 @@ def _fitting(tensors: Tensors) -> Iterator[str]:
         if cfg and f"{adapting.layers(cfg.to_dict(), 'first_conv')[0]}.weight" in endings:
             with suppress(Exception):  # whatever goes wrong, it does not fit
                 base = blueprint_of_tag(name)
-                names = fitting.renamed(tensors, skeleton := timm_model.build(base)).keys()
+                names = fitting.rename_keys(tensors, skeleton := timm_model.build(base)).keys()
                 if len(names - skeleton.state_dict().keys()) <= 4:  # its tag may lack the heads
-                    fitting.strictly(tensors, timm_model.build(_sized(base, {}, tensors)))
+                    fitting.fit_strictly(tensors, timm_model.build(_sized(base, {}, tensors)))
                     yield name

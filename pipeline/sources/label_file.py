@@ -22,7 +22,7 @@ _NUMBERED = re.compile(r"([0-9]+)(?:\s*[:,;\t]\s*|[.)]? +)(.+)")
 _SYNSET_FIRST = re.compile(r"(n[0-9]{8})[\s,:;]+(.+)")
 
 
-def given(option: str | None, run_settings: Mapping[str, Any] | None = None) -> str | list[str] | None:
+def resolve(option: str | None, run_settings: Mapping[str, Any] | None = None) -> str | list[str] | None:
     """Return what `--labels` means: a label set's name, `NONE`, or the class names in the order of the outputs.
 
     `run_settings` are the training run's, which decide the order of a folder of classes.

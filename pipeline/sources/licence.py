@@ -20,7 +20,7 @@ def of(source: Origin, *, offline: bool) -> License:
         return source.blend.license
     card, gated = source.beside[CARD].path if CARD in source.beside else None, False
     if source.repo and source.revision:
-        card = download.optional(source.repo, source.revision, CARD)
+        card = download.file_if_present(source.repo, source.revision, CARD)
         gated = not offline and download.is_gated(source.repo, source.revision)
     try:
         return _stated(source, (metadata_load(card) if card and card.is_file() else None) or {}, gated)

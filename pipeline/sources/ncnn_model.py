@@ -22,7 +22,7 @@ from pipeline.sources.records import InputFile, Origin
 def copy(work: Path, origin: Origin, param: Path) -> Origin:
     """Write the model into `work` under a release's file names, with the card and labels of a release that it is in."""
     ncnn.read(param).write(work / NCNN_PARAM)
-    released = filter(None, (suffixes.released_with(param, name) for name in (CARD, LABELS)))
+    released = filter(None, (suffixes.file_in_release(param, name) for name in (CARD, LABELS)))
     beside = {path.name: File.at(shutil.copyfile(path, work / path.name)) for path in released}
     local = ModelFiles(folder=work, files={name: File.at(work / name) for name in (NCNN_PARAM, NCNN_BIN)})
     inputs = (InputFile.at(param), InputFile.at(suffixes.bin_of(param)))
@@ -36,8 +36,8 @@ def try_out(name: str, files: ModelFiles, settings: Configure) -> tuple[NcnnRepo
     if unknown := shapes.keys() - model.inputs:
         raise InputError(f"{name} has no input {min(unknown)}.", f"Its inputs are {', '.join(model.inputs)}.")
     if side := settings.input_size:
-        images = {blob: shape for blob, shape in trial.guesses(model)[0].items() if len(shape) == 3}
-        shapes = {blob: trial.at(shape[0], side) for blob, shape in images.items()} | shapes
+        images = {blob: shape for blob, shape in trial.candidate_shapes(model)[0].items() if len(shape) == 3}
+        shapes = {blob: trial.image_shape(shape[0], side) for blob, shape in images.items()} | shapes
     found = report.describe(model, shapes)
     if found.problem:
         raise InputError(
@@ -75,7 +75,7 @@ def verify(files: ModelFiles, original: InputFile, found: NcnnReport) -> Verifie
     else:
         weights = f"the source's bytes; its {len(model.layers):,} layers read them to the last one"
 
-    outputs = model.run(trial.noise({name: shape for name, shape in found.inputs.items() if shape}))
+    outputs = model.run(trial.random_inputs({name: shape for name, shape in found.inputs.items() if shape}))
     if odd := [name for name, array in outputs.items() if not np.isfinite(array).all()]:
         ran = f"its output {odd[0]} is not finite"
     else:

@@ -52,7 +52,7 @@ def given_labels(found: Origin, recipe: Recipe) -> str | list[str] | None:
     """Return what `--labels` stands for. The order of class folders depends on the script that trained the source."""
     option, path = recipe.configure.labels, Path(found.address or "")
     needs_run = option and Path(option).expanduser().is_dir() and found.address and path.exists()
-    return label_file.given(option, Run.around(path).settings if needs_run else None)
+    return label_file.resolve(option, Run.around(path).settings if needs_run else None)
 
 
 def prepare(found: Origin, revision: str | None, recipe: Recipe, cache: Cache) -> Origin:

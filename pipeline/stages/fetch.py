@@ -20,7 +20,7 @@ def run(state: State) -> Fetched:
 
 def release_licence(state: State) -> License:
     """Return the licence that the recipe gives the release, or else the source's."""
-    return rules.licence(state[Fetched].license, state.plan.recipe.card)
+    return rules.effective_licence(state[Fetched].license, state.plan.recipe.card)
 
 
 def require_licence(state: State) -> None:

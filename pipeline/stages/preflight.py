@@ -33,7 +33,7 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     for target in exports:
         extras.require(f"--export {target.name}", *target.libraries, extra=target.extra)
     with recipe.blaming("card.license"):
-        licences.require_valid(rules.licence(License(id=None), recipe.card))
+        licences.require_valid(rules.effective_licence(License(id=None), recipe.card))
     if pushing:
         access.require_token(recipe.publish)
     has_dataset = recipe.evaluate.dataset != "auto"
@@ -78,7 +78,7 @@ def skipped_by_options(recipe: Recipe, until: str | None) -> dict[str, str]:
     if until is not None and until not in names:
         raise InputError(f"There is no stage named {until}.", f"Give --until one of: {', '.join(names)}.")
     skipped = {"evaluate": "no accuracy is claimed"} if recipe.evaluate.skip else {}
-    if not (recipe.publish.dry_run or recipe.publish.repo or client.may_write()):
+    if not (recipe.publish.dry_run or recipe.publish.repo or client.has_write_credentials()):
         skipped["publish"] = "there is no token and no --repo"
     later = names[names.index(until) + 1 :] if until else []
     # An export that nobody asked for is not reported as skipped.
@@ -112,7 +112,7 @@ def _read_source(name: str, recipe: Recipe, cache: Cache, device: str, *, writes
 
     source = resolving.describe(resolving.prepare(found, recipe.fetch.revision, recipe, cache), recipe, labels, cache)
     commit = f" at commit {source.revision}" if source.revision else ""
-    log.info("source: %s is %s%s", download.shown(name), source.id, commit)
+    log.info("source: %s is %s%s", download.redact_url(name), source.id, commit)
     log.info("format: %s, since %s", source.format, source.reason)
     return source, path
 
@@ -128,7 +128,7 @@ def _enough_photos(recipe: Recipe, cache: Cache, pushing: bool) -> Dataset:
 def _default_destination(recipe: Recipe, name: str, account: access.Account) -> Destination | None:
     """Return where a dry run without `--repo` would push to, if there is a token that the Hub knows."""
     try:
-        return access.locate(recipe.publish, name, account) if client.may_write() else None
+        return access.locate(recipe.publish, name, account) if client.has_write_credentials() else None
     except (InputError, ServiceError) as error:
         log.warning("What a push would change is unknown. %s", error.cause)
         return None
@@ -137,7 +137,7 @@ def _default_destination(recipe: Recipe, name: str, account: access.Account) -> 
 def _require_pushable(target: Destination, account: access.Account, ours: Identity, files: list[str]) -> Audience:
     """Raise if the push of these files would be refused, and return who will see them."""
     head = destination.head(target.repo)
-    rules.require_fitting(target, head, ours, files)
+    rules.require_right_repo(target, head, ours, files)
     access.require_write(target, head, account)
     if not head:
         access.require_create(target, account)

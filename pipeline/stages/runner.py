@@ -35,7 +35,7 @@ def start(name: str, recipe: Recipe, account: Account, *, until: str | None, ref
         with reporting_file_errors(), machine_failures.reported():
             return State(preflight.plan(name, recipe, cache, account, until=until, device=device), cache, account)
     except HubshipError as error:
-        error.result = Result(ok=False, source=download.shown(name), error=error.failure())
+        error.result = Result(ok=False, source=download.redact_url(name), error=error.failure())
         raise
 
 

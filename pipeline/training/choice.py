@@ -39,16 +39,20 @@ class Chooser:
     `steps` maps each usable checkpoint to its epoch or iteration, or to None if that is unknown.
     """
 
-    def __init__(self, run: Run, paths: list[Path], metric: str | None = None, *, alone: bool = False) -> None:
+    def __init__(self, run: Run, paths: list[Path], metric: str | None = None, *, single_file: bool = False) -> None:
         """Find the step of each of `paths`, and the scores in `metric`.
 
-        `alone` means that the user gave one file rather than a folder. Nobody then expects the run's best weights, and
-        the log beside the file may belong to another run.
+        `single_file` means that the user gave one file rather than a folder. Nobody then expects the run's best
+        weights, and the log beside the file may belong to another run.
         """
-        self.log, self._folder, self._alone = run.log, run.folder, alone
+        self.log, self._folder, self._single_file = run.log, run.folder, single_file
         # Each file is opened at most once. Its tensors are dropped, since a run can have hundreds of large checkpoints.
         self._metadata = cache(lambda path: checkpoint.read(path).without_tensors())
-        if alone and self.log and self._metadata(paths[0]).layout.name not in _LAYOUTS[self.log.dialect.split("-")[0]]:
+        if (
+            single_file
+            and self.log
+            and self._metadata(paths[0]).layout.name not in _LAYOUTS[self.log.dialect.split("-")[0]]
+        ):
             self.log = None
         self.unit = self.log.unit if self.log else "epoch"
         self.metric = _choose_metric(self.log, metric or None, run.settings.get("eval_metric"))
@@ -79,7 +83,9 @@ class Chooser:
         scores = self._scores[kind]
         for path, step in self._ranked(scores):
             if kind in self.kinds(path):
-                return Pick(path, kind, step, scores[step], () if self._alone else tuple(self._caveats(kind, step)))
+                return Pick(
+                    path, kind, step, scores[step], () if self._single_file else tuple(self._caveats(kind, step))
+                )
         return None
 
     def _caveats(self, kind: WeightsKind, step: int) -> Iterator[str]:

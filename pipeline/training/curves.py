@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from pipeline.core import files, plotting
 from pipeline.core.errors import InputError
-from pipeline.core.text import as_text
+from pipeline.core.text import escape_formula
 from pipeline.training import history
 from pipeline.training.records import Fit, Log
 
@@ -129,7 +129,7 @@ def _write_csv(path: Path, lines: list[Line], fits: list[Fit]) -> None:
         table = csv.writer(stream, lineterminator="\n")
         table.writerow(COLUMNS)
         for line in (*lines, *(Line(fit.run, f"{fit.weights} fit", fit.metric, _endpoints(fit)) for fit in fits)):
-            names = (as_text(line.run), line.weights, as_text(line.metric))
+            names = (escape_formula(line.run), line.weights, escape_formula(line.metric))
             table.writerows((*names, *point) for point in line.points)
 
 

@@ -20,7 +20,7 @@ class MisfitError(Exception):
     """The tensors do not fit the model. The message is a clause, for use in a longer error."""
 
 
-def renamed(tensors: Mapping[str, torch.Tensor], model: Any) -> Tensors:
+def rename_keys(tensors: Mapping[str, torch.Tensor], model: Any) -> Tensors:
     """Return the tensors under the model's names, without checking their shapes.
 
     This strips the attribute under which a wrapper held the model, and converts the original authors' names to timm's.
@@ -40,9 +40,9 @@ def renamed(tensors: Mapping[str, torch.Tensor], model: Any) -> Tensors:
     return found if found.keys() <= wanted else _to_timm_names(found, model)
 
 
-def strictly(tensors: Mapping[str, torch.Tensor], model: Any) -> Tensors:
+def fit_strictly(tensors: Mapping[str, torch.Tensor], model: Any) -> Tensors:
     """Return a state dict for `model.load_state_dict`, or raise `MisfitError` if any name or shape differs."""
-    found, wanted = renamed(tensors, model), model.state_dict()
+    found, wanted = rename_keys(tensors, model), model.state_dict()
     # Checkpoints from before PyTorch 0.4.1 lack this counter, which does not affect the outputs.
     found = {key: torch.tensor(0) for key in wanted if key.endswith("num_batches_tracked")} | found
     if missing := [key for key in wanted if key not in found]:
@@ -66,7 +66,7 @@ def _to_timm_names(tensors: Tensors, model: Any) -> Tensors:
     try:
         result: Tensors = translate(dict(tensors), model)
     except Exception as error:  # on another architecture's tensors, a filter fails in any way
-        machine_failures.raise_if_one(error)
+        machine_failures.raise_if_machine_failure(error)
         return tensors
     # A tensor that was only renamed or reshaped still occupies the same memory.
     before, after = ({(t.data_ptr(), t.numel()): key for key, t in side.items()} for side in (tensors, result))

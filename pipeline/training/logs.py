@@ -52,7 +52,7 @@ def _content(path: Path) -> bytes:
         if stream.peek(2)[:2] != b"\x1f\x8b":
             data = b"" if (size := path.stat().st_size) > MAX_BYTES else path.read_bytes()
         else:
-            pieces, size, limit = [], 0, limits.unpacked(path.stat().st_size)
+            pieces, size, limit = [], 0, limits.max_unpacked_bytes(path.stat().st_size)
             try:
                 with gzip.open(stream) as packed:
                     while size <= MAX_BYTES and (piece := packed.read1(1 << 20)):

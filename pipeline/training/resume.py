@@ -29,7 +29,7 @@ def load(model: torch.nn.Module, path: Path, weights: WeightsKind) -> Resume:
     while (inner := getattr(model, "_orig_mod", None) or _wrapped_module(model)) is not None:
         model = inner
     try:
-        model.load_state_dict(fitting.strictly(saved.tensors(weights), model))
+        model.load_state_dict(fitting.fit_strictly(saved.tensors(weights), model))
     except fitting.MisfitError as error:
         raise InputError(f"{path.name} does not fit the model: {error}.", "The model is unchanged.") from None
 

@@ -48,7 +48,9 @@ def load(path: Path) -> Any:
             return load_file(path)
         with legacy_checkpoint.repacked(path) as zipped:
             with zipfile.ZipFile(zipped) as archive:
-                if sum(member.file_size for member in archive.infolist()) > limits.unpacked(path.stat().st_size):
+                if sum(member.file_size for member in archive.infolist()) > limits.max_unpacked_bytes(
+                    path.stat().st_size
+                ):
                     raise ValueError(limits.TOO_DENSE)
             mmap = zipped == path  # a repacked copy is about to be deleted
             with suppress(UnpicklingError):
@@ -57,7 +59,7 @@ def load(path: Path) -> Any:
     except OSError:
         raise
     except Exception as error:  # a damaged pickle raises any type
-        machine_failures.raise_if_one(error)
+        machine_failures.raise_if_machine_failure(error)
         found = re.search(r"WeightsUnpickler error:\s*(.*)|(Trying to load unsupported GLOBAL.*)", str(error))
         reason = (found[1] or found[2]) if found else None
         raise InputError(

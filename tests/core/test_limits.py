@@ -67,7 +67,7 @@ def test_files_past_their_limits(tmp_path):
     cases = {
         "decoding.check_header('it', Path('huge.png'))": "exceeds limit",
         "decoding.content('it', Path('heavy.jpg'))": "over 1 GB",
-        "label_file.given('labels.txt')": "over 1,000,000 classes",
+        "label_file.resolve('labels.txt')": "over 1,000,000 classes",
         "pipeline.inspect('line.log')": "a line of over 10 MB",
         "pipeline.inspect('bomb.log.gz')": limits.TOO_DENSE,
         "recipe.load([Path('recipe.yaml')], {})": "over 64 KB",

@@ -80,7 +80,7 @@ def test_a_release_and_an_evaluation_stop_on_one(cli, evaluate, photo_folder, mo
     ],
 )
 def test_a_fault_of_the_model_is_none(error):
-    assert machine_failures.raise_if_one(error) is None
+    assert machine_failures.raise_if_machine_failure(error) is None
 
 
 def test_a_killed_ncnn_has_not_refused_the_model(tmp_path):

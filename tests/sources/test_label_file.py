@@ -32,7 +32,7 @@ FILES = {
 @pytest.mark.parametrize("name", FILES)
 def test_names_as_people_save_them(name, tmp_path):
     (tmp_path / name).write_bytes(FILES[name].encode())
-    assert label_file.given(str(tmp_path / name)) == NAMES
+    assert label_file.resolve(str(tmp_path / name)) == NAMES
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,7 @@ def test_names_as_people_save_them(name, tmp_path):
 def test_an_ambiguous_file_gets_its_cause(name, content, cause, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(pipeline.InputError, match=cause):
-        label_file.given(str(tmp_path / name))
+        label_file.resolve(str(tmp_path / name))
 
 
 def test_a_name_may_start_with_a_number_or_a_synset():
@@ -85,14 +85,14 @@ def test_class_folders_come_in_the_order_of_the_trainer_that_numbered_them(tmp_p
     root = _folders(tmp_path, "Zebra", "class10", "class2", "ant", ".ipynb_checkpoints")
     for folder in tmp_path.glob("[!.]*"):
         (folder / "a.jpg").touch()
-    assert label_file.given(root, {"class_map": ""}) == list(find_images_and_targets(root)[1])
+    assert label_file.resolve(root, {"class_map": ""}) == list(find_images_and_targets(root)[1])
     with pytest.raises(pipeline.InputError, match="'ant' or 'Zebra' comes first"):
-        label_file.given(root)
+        label_file.resolve(root)
     with pytest.raises(pipeline.InputError, match="by map"):
-        label_file.given(root, {"class_map": "map.txt"})
+        label_file.resolve(root, {"class_map": "map.txt"})
 
 
 def test_class_folders_that_every_trainer_sorts_alike_need_no_run(tmp_path):
-    assert label_file.given(_folders(tmp_path / "train", "dog", "cat")) == ["cat", "dog"]
+    assert label_file.resolve(_folders(tmp_path / "train", "dog", "cat")) == ["cat", "dog"]
     with pytest.raises(pipeline.InputError, match="holds splits"):
-        label_file.given(str(tmp_path))
+        label_file.resolve(str(tmp_path))

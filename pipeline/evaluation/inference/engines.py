@@ -42,7 +42,7 @@ def _if_it_agrees(name: str, model: Classifier, places: Sequence[torch.device], 
         forwards = {place: forward for place in places if (forward := CANDIDATES[name](model, place, dtype))}
         errors = [(run(model.probe.to(on)).cpu() - model.probe_logits).abs().max() for on, run in forwards.items()]
     except Exception as error:  # any model may come here, and any version of torch; the published one remains
-        machine_failures.raise_if_one(error)
+        machine_failures.raise_if_machine_failure(error)
         log.debug("  the %s forward pass does not run: %r", name, error)
         return None
     allowed = TOLERANCES[dtype] * model.probe_logits.abs().max()

@@ -17,7 +17,7 @@ MARGINS = {"bf16": 0.25, "fp16": 0.05}  # the initial margins, in logits; fp16 h
 type Indices = NDArray[np.int64]
 
 
-def settle(
+def recheck_in_fp32(
     quick: Answers, order: Indices, precision: str, exact: Callable[[Indices], Answers]
 ) -> tuple[Answers, Rechecks]:
     """Return the half-precision answers `quick` with every doubtful one recomputed in fp32, and a record of that work.

@@ -93,10 +93,10 @@ def _from_preset(option: str, preset: Preset, split: str | None, revision: str |
     commit = download.pin(repo, revision, "dataset")
 
     def describe(work: Path) -> Dataset:
-        files = dataset_card.matching(sorted(download.listing(repo, commit, "dataset")), [preset["glob"]])
+        files = dataset_card.matching(sorted(download.list_files(repo, commit, "dataset")), [preset["glob"]])
         if not files:
             raise InputError(f"{repo} has no files named {preset['glob']}.", "Give another --dataset.")
-        card = None if "label_set" in preset else download.optional(repo, commit, CARD, "dataset")
+        card = None if "label_set" in preset else download.file_if_present(repo, commit, CARD, "dataset")
         names = dataset_card.read(repo, card, None).class_names
         return Dataset(option=f"{option}@{commit}", revision=commit, files=tuple(files), class_names=names, **fields)
 
@@ -109,8 +109,8 @@ def _from_hub(repo: str, config: str | None, revision: str | None, split: str | 
     title = f"{repo}:{config}" if config else repo
 
     def describe(work: Path) -> Dataset:
-        declared = dataset_card.read(repo, download.optional(repo, commit, CARD, "dataset"), config)
-        found = _fields(repo, download.listing(repo, commit, "dataset"), declared, split)
+        declared = dataset_card.read(repo, download.file_if_present(repo, commit, CARD, "dataset"), config)
+        found = _fields(repo, download.list_files(repo, commit, "dataset"), declared, split)
         found.setdefault("images", declared.sizes.get(found["split"]))
         name = f"{title} {found['split']}" if found["split"] else title
         return Dataset(name=name, option=f"{title}@{commit}", note=_UNKNOWN_ORIGIN, repo=repo, revision=commit, **found)

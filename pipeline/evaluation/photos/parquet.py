@@ -67,7 +67,7 @@ def _check_compression_ratio(metadata: Any) -> None:
     groups = map(metadata.row_group, range(metadata.num_row_groups))
     chunks = [group.column(column) for group in groups for column in range(group.num_columns)]
     packed = sum(chunk.total_compressed_size for chunk in chunks)
-    if sum(chunk.total_uncompressed_size for chunk in chunks) > limits.unpacked(packed):
+    if sum(chunk.total_uncompressed_size for chunk in chunks) > limits.max_unpacked_bytes(packed):
         raise ValueError(limits.TOO_DENSE)
 
 

@@ -22,7 +22,7 @@ def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
     """Return a shard's photos in the order in which they are stored, without decoding any."""
     images: dict[str, list[tarfile.TarInfo]] = defaultdict(list)
     labels: dict[str, dict[str, Label]] = defaultdict(dict)
-    limit = limits.unpacked(path.stat().st_size)
+    limit = limits.max_unpacked_bytes(path.stat().st_size)
     with _opened(dataset, file, path) as archive:
         for member in archive:
             if member.offset_data + member.size > limit:

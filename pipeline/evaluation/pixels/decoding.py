@@ -51,7 +51,7 @@ def _reporting_damage(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Pillow's decoders raise many types on damaged data
-        machine_failures.raise_if_one(error)
+        machine_failures.raise_if_machine_failure(error)
         reason = "it is in no format that Pillow knows" if isinstance(error, UnidentifiedImageError) else error
         raise InputError(
             f"Cannot read the photo {name}: {reason}.", "Replace or remove it; no photo is skipped."

@@ -74,7 +74,7 @@ def opened(path: Path) -> Iterator[KerasFile]:
     Tensors are read on demand, so errors from within the block are reported as damage too.
     """
     extras.require("A Keras file", "h5py", extra="keras")
-    limit = limits.unpacked(path.stat().st_size)
+    limit = limits.max_unpacked_bytes(path.stat().st_size)
     with ExitStack() as stack:
         try:
             yield _read(path, limit, stack)

@@ -18,10 +18,10 @@ def describe(model: Model, given: Mapping[str, Shape] | None = None) -> NcnnRepo
 
     `given` holds shapes for its inputs. Without it, the model runs at the first guessed size that it accepts.
     """
-    guesses = trial.guesses(model)
+    guesses = trial.candidate_shapes(model)
     rounds = [[guesses[0] | dict(given)]] if given else [guesses]
     if not given and trial.may_upscale(model):  # an upscaler can take minutes at a usual size, so try small ones first
-        rounds.insert(0, trial.guesses(model, small=True))
+        rounds.insert(0, trial.candidate_shapes(model, small=True))
     try:
         with Trials(model) as trials:
             for candidates in rounds:

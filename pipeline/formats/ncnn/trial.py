@@ -83,7 +83,7 @@ def may_upscale(model: Model) -> bool:
     return _SIZE_FIXING_LAYERS.isdisjoint(layer.type for layer in model.layers)
 
 
-def guesses(model: Model, *, small: bool = False) -> list[dict[str, Shape]]:
+def candidate_shapes(model: Model, *, small: bool = False) -> list[dict[str, Shape]]:
     """Return the shapes to try for the model's inputs, likeliest first.
 
     The shapes that the file states come first, and then the usual sizes, starting with the nearest to the stated one.
@@ -95,31 +95,31 @@ def guesses(model: Model, *, small: bool = False) -> list[dict[str, Shape]]:
     def shape(name: str, size: Size | None) -> Shape:
         """Return the shape of one input at `size`. A size of None asks for the shape that the file states."""
         if not (reader := reader_of.get(name)) or size is None:
-            return stated[name] or (shape(name, _USUAL_SIZES[0]) if reader else at(3, size or _USUAL_SIZES[0]))
+            return stated[name] or (shape(name, _USUAL_SIZES[0]) if reader else image_shape(3, size or _USUAL_SIZES[0]))
         layer = reader.layer
         if layer.type in ("LSTM", "GRU"):
             # The first input is a sequence, here of one step. The others are states, with a row for each direction.
             state = layer["hidden_size" if reader.input_index == 2 else "num_output"]
             return (layer.weights["bias"].shape[0], state) if reader.input_index else (1, reader.width)
         if layer.type == "Convolution1D":
-            return reader.width, layer["kernel_w"] if size == _USUAL_SIZES[0] else at(0, size)[-1]
+            return reader.width, layer["kernel_w"] if size == _USUAL_SIZES[0] else image_shape(0, size)[-1]
         if layer.type == "InnerProduct":
-            return at(stated[name][0], size) if len(stated[name]) == 3 else (reader.width,)
-        return at(reader.width, size)
+            return image_shape(stated[name][0], size) if len(stated[name]) == 3 else (reader.width,)
+        return image_shape(reader.width, size)
 
     side = next((shape[-1] for shape in stated.values() if shape), None)
-    usual = sorted(_USUAL_SIZES, key=lambda size: abs(at(0, size)[-1] - side)) if side else _USUAL_SIZES
+    usual = sorted(_USUAL_SIZES, key=lambda size: abs(image_shape(0, size)[-1] - side)) if side else _USUAL_SIZES
     sizes: list[Size | None] = [*_SMALL_SIZES] if small else [None, *usual]
     candidates = (tuple((name, shape(name, size)) for name in stated) for size in sizes)
     return list(map(dict, dict.fromkeys(candidates)))  # without repeats
 
 
-def at(channels: int, size: Size) -> Shape:
+def image_shape(channels: int, size: Size) -> Shape:
     """Return the shape (channels, height, width) of an image of this size."""
     return (channels, size, size) if isinstance(size, int) else (channels, *size)
 
 
-def noise(inputs: Mapping[str, Shape]) -> dict[str, Array]:
+def random_inputs(inputs: Mapping[str, Shape]) -> dict[str, Array]:
     """Return random inputs of these shapes, with values in 0..1. They are the same on every call."""
     random = np.random.RandomState(0)
     return {name: random.random_sample(shape).astype(np.float32) for name, shape in inputs.items()}
@@ -143,7 +143,7 @@ class Trials(ExitStack):
             # Outside the `try`, since a failure to load is not the candidate's fault.
             self._loaded = loaded = self._loaded or self.enter_context(self._model.loaded())
             try:
-                if not (problem := self._model.try_run(loaded, noise(candidate))):
+                if not (problem := self._model.try_run(loaded, random_inputs(candidate))):
                     return Trial(dict(candidate), loaded.values(self._model.outputs))
             except RefusedError as error:
                 problem, self._loaded = str(error), None

@@ -105,10 +105,10 @@ def forward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
 
 def backward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
     """Return the target's tensors under the source's names. What `forward` dropped stays absent."""
-    return dict(each_backward(rules, tensors))
+    return dict(iter_backward(rules, tensors))
 
 
-def each_backward(rules: Sequence[Rule], tensors: Tensors) -> Iterator[tuple[str, torch.Tensor]]:
+def iter_backward(rules: Sequence[Rule], tensors: Tensors) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield the items of `backward` one at a time, which saves memory because joining parts copies them."""
     added = {rule.target for rule in rules if isinstance(rule, Add)}
     groups: dict[str, tuple[Rule, list[str]]] = {}

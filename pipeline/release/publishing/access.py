@@ -24,7 +24,7 @@ def account() -> Account:
 
 def require_token(settings: Publish) -> None:
     """Raise if there are no credentials to publish with."""
-    if not client.may_write():
+    if not client.has_write_credentials():
         raise InputError(
             f"Pushing{f' to {settings.repo}' if settings.repo else ''} needs a Hub token, and there is none.",
             "Set HF_TOKEN or run `hf auth login`, or use --dry-run.",
@@ -45,7 +45,7 @@ def locate(settings: Publish, name: str, user: Account) -> Destination:
     if (trusted := credentials.trusted_repo()) and trusted.lower() != repo.lower() and not settings.dry_run:
         raise InputError(f"HF_OIDC_RESOURCE is {trusted}, so its token cannot write to {repo}.", "Make them the same.")
     # A trusted publisher has no user account to look up.
-    author = user()["name"] if settings.pr and not trusted and client.may_write() else None
+    author = user()["name"] if settings.pr and not trusted and client.has_write_credentials() else None
     log.info("destination: %s", repo)
     return Destination.model_validate(dict(settings, repo=repo, unnamed=not settings.names_its_repo, author=author))
 

@@ -46,7 +46,7 @@ def _preview(release: Release, target: Destination, account: Account) -> Changes
     try:
         require_publishable(release)
         _require_allowed(release, target, head, planned)
-        if client.may_write():
+        if client.has_write_credentials():
             access.require_write(target, main, account)
     except (CheckError, InputError, RefusedError) as error:
         return planned.changes.model_copy(update={"refusal": str(error)})
@@ -65,7 +65,7 @@ def _plan_commit(release: Release, target: Destination, main: Head | None) -> tu
 def require_publishable(release: Release) -> None:
     """Raise if the release may not be published to any repo."""
     release.require_claim()
-    rules.require_labels(release.document["source"].get("notes", ()))
+    rules.require_labels(release.manifest.source.notes)
     licences.require_valid(release.license)
 
 
@@ -85,7 +85,7 @@ def _require_allowed(
     `accepted_card` is a card that the Hub has just accepted, so it need not be asked about that one again.
     """
     rules.require_licence(release.license, rules.audience(target, head))
-    rules.require_fitting(target, head, release.identity, release.files)
+    rules.require_right_repo(target, head, release.identity, release.files)
     rules.require_consent(target, planned.foreign)
     if head and target.tag and destination.has_tag(target.repo, target.tag):
         _tagged_commit(release, target.repo, target.tag, head.commit if planned.is_empty else None)

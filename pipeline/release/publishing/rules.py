@@ -32,7 +32,7 @@ def audience(target: Destination, head: Head | None) -> Audience:
     return head.audience
 
 
-def licence(stated: License, given: Card) -> License:
+def effective_licence(stated: License, given: Card) -> License:
     """Return the licence that the user gave, or else the source's. The source's gating terms are kept either way."""
     if given.license is None or (given.license == stated.id and not given.license_name):
         return stated
@@ -63,7 +63,7 @@ def require_labels(notes: Sequence[str]) -> None:
         )
 
 
-def require_fitting(target: Destination, head: Head | None, ours: Identity, files: Iterable[str]) -> None:
+def require_right_repo(target: Destination, head: Head | None, ours: Identity, files: Iterable[str]) -> None:
     """Raise unless the repo is the right place for this model and its `.gitignore` admits all of `files`."""
     if target.repo.lower() == str(ours.repo).lower() and not (target.pr or target.replace):
         raise CheckError(

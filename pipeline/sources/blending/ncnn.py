@@ -18,7 +18,7 @@ _SHAPE_HINTS = 30  # a parameter that changes no result
 
 def blend(a: Path, b: Path, alpha: float, out: Path) -> list[str]:
     """Write the blend of two `.param` files and their `.bin` files to `out`, and return notes for the user."""
-    label_files = list(filter(None, (suffixes.released_with(param, LABELS) for param in (a, b))))
+    label_files = list(filter(None, (suffixes.file_in_release(param, LABELS) for param in (a, b))))
     if len(label_files) == 2:
         ours, theirs = (dict(enumerate(path.read_text("utf-8").splitlines())) for path in label_files)
         mixing.require_equal(ours, theirs, "the class {}")

@@ -75,7 +75,7 @@ class Ncnn(SourceKind):
         return suffixes.bin_of(path)
 
     def files_read(self, path: Path) -> list[Path]:
-        released = (suffixes.released_with(path, name) for name in (CARD, LABELS))
+        released = (suffixes.file_in_release(path, name) for name in (CARD, LABELS))
         return [file for file in (path, suffixes.bin_of(path), *released) if file and file.is_file()]
 
     def materialise(self, work: Path, origin: Origin, path: Path, recipe: Recipe) -> Origin:
@@ -103,7 +103,7 @@ class Ncnn(SourceKind):
 
     def blend_input(self, typed: str) -> BlendInput:
         param = _param(Path(typed).expanduser())
-        if card := suffixes.released_with(param, CARD):
+        if card := suffixes.file_in_release(param, CARD):
             return BlendInput(self, param, Origin(id=param.resolve().parent.name, beside={CARD: File.at(card)}))
         return super().blend_input(str(param))
 

@@ -42,7 +42,7 @@ def program(model: PlainModel, pixels: torch.Tensor, **options: Any) -> torch.on
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        machine_failures.raise_if_one(cause)
+        machine_failures.raise_if_machine_failure(cause)
         raise ExportError(f"PyTorch's exporter says {str(cause).strip() or type(cause).__name__}") from error
     assert captured
     ClearMetadataAndDocStringPass()(captured.model)  # each node holds the stack trace that made it

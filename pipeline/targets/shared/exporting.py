@@ -85,7 +85,7 @@ class Exporter:
                 with target.opened(work) as forward:
                     found = comparison.compare(self._model, self._task, forward, self._synthetic_cases)
             except (ExportError, RuntimeError) as error:
-                machine_failures.raise_if_one(error)
+                machine_failures.raise_if_machine_failure(error)
                 problem = str(error).partition("\n")[0][:300]
                 continue
             if found.max_diff <= target.tolerance(found, "fp32"):
@@ -111,7 +111,7 @@ class Exporter:
         try:
             return conversion.load_in_timm(description.describe("it", model, Configure(format="timm")), model)
         except InputError as error:  # timm has no such network.
-            machine_failures.raise_if_one(error)
+            machine_failures.raise_if_machine_failure(error)
             return None
 
     def _compare_final_files(self, target: Target, storage: str, work: Path) -> Agreement:
@@ -123,7 +123,7 @@ class Exporter:
             with target.opened(work) as forward:
                 return comparison.compare(self._model, self._task, forward, cases)
         except ExportError as error:
-            machine_failures.raise_if_one(error)
+            machine_failures.raise_if_machine_failure(error)
             raise CheckError(
                 f"An export stopped working: {error}.", "Nothing was published. Free some memory."
             ) from error

@@ -35,7 +35,7 @@ def convert(model: PlainModel, pixels: torch.Tensor, param: Path) -> None:
             written = ncnn.read(Path(scratch, "model.ncnn.param"))
             _fix_shapes(written, pixels[0])
         except (InputError, runtime.RefusedError) as error:
-            machine_failures.raise_if_one(error)
+            machine_failures.raise_if_machine_failure(error)
             reason = str(error).partition("\n")[0].rpartition(": ")[2].rstrip(".")
             raise ExportError(f"pnnx wrote what ncnn cannot run ({reason})") from error
     entry = written[INPUT]

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.evaluation.inference.answers import summarise
-from pipeline.evaluation.inference.rechecks import settle as settle_in_fp32
+from pipeline.evaluation.inference.rechecks import recheck_in_fp32
 
 
 def photos(seed, count=1000):
@@ -23,7 +23,7 @@ def settle(logits, errors, truths):
         return summarise(logits[places], truths[places], exact=True)
 
     quick = summarise(logits + torch.from_numpy(errors).float(), truths, exact=False)
-    answers, rechecks = settle_in_fp32(quick, np.arange(len(logits))[::-1], "bf16", exact)
+    answers, rechecks = recheck_in_fp32(quick, np.arange(len(logits))[::-1], "bf16", exact)
     assert len(asked) == len(set(asked)) == rechecks.rerun + rechecks.audited == answers["exact"].sum()
     right = (answers["top"][:, 0] == logits.argmax(1).numpy()).all()
     return right and (answers["in_top5"] == (logits.topk(5).indices.numpy() == truths[:, None]).any(1)).all(), rechecks
