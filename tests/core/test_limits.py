@@ -108,3 +108,11 @@ def test_a_config_that_asks_for_too_much(name, change, micro_release, command):
         run = command(*args, "model")
         assert run.status == 2
         assert "hubship takes up to" in run.stderr
+
+
+def test_a_class_named_size_is_no_image_size(micro_release, command):
+    path = shutil.copytree(micro_release, Path("model")) / "config.json"
+    names = ["size" if index == 4999 else f"class {index}" for index in range(5000)]
+    maps = {"id2label": dict(enumerate(names)), "label2id": {name: index for index, name in enumerate(names)}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | maps))
+    assert command("run", "model", "--until", "configure").status == 0

@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 import jsonschema
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 import pipeline
 from pipeline import recipe
 from pipeline.core import resources
-from pipeline.recipe import schema
+from pipeline.recipe import options, schema
 from tests.support import micro
 
 CLEAN = "device: cpu\nevaluate:\n  limit: all\n  min_images: 100\n"
@@ -116,7 +117,22 @@ SCHEMA = json.loads((resources.CONFIGS / "recipe.schema.json").read_text())
 
 
 def test_the_stored_schema_is_current():
-    assert schema.build() == SCHEMA, "run: python -m pipeline schema > configs/recipe.schema.json"
+    assert schema.build() == SCHEMA, "run: make configs"
+
+
+def test_the_files_that_follow_from_the_settings_are_current():
+    generated = schema.generated_files()
+    assert {name: (resources.CONFIGS / name).read_text() for name in generated} == generated, "run: make configs"
+
+
+def test_every_flag_sets_the_recipe_key_that_the_reference_gives_it():
+    reference = (resources.CONFIGS.parent / "docs" / "reference.md").read_text()
+    rows = re.findall(r"^\| (`--[^|]*) \| (`[^|]*) \|", reference, re.MULTILINE)
+    with_a_key = [option for option in options.of("run") if option.key]
+    assert len(with_a_key) > 25
+    for option in with_a_key:
+        flag = re.split("[ /]", option.flag)[0]
+        assert [keys for flags, keys in rows if re.search(f"`{flag}[ `]", flags) and f"`{option.key}`" in keys], flag
 
 
 def test_each_imagenet_1k_swin_has_a_valid_recipe_with_its_score():

@@ -1,6 +1,7 @@
 """`--export`: each format in its own runtime, by the card's snippets, and what fails a release."""
 
 import json
+import re
 import shutil
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,9 +13,13 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification, BitImageProcessorPil, MobileViTV2Config
 
 import pipeline
+from pipeline import recipe, targets
+from pipeline.core.cache import Cache
+from pipeline.evaluation import evaluator, sampling
+from pipeline.sources import addresses
 from pipeline.targets import ncnn, onnx
 from pipeline.targets.shared import capture, four_axes
-from tests.support import cards, micro, outside, variants
+from tests.support import cards, faults, micro, outside, variants
 from tests.support.loopback import USER
 from tests.support.outside import EXPORTS
 from tests.support.variants import NATIVE
@@ -175,3 +180,31 @@ def test_a_model_in_timms_format_exports_or_fails_its_release(architecture, hub,
     assert pipeline.run("model", export="onnx", **settings).export[0].ok
     with nullcontext() if IN_TIMM[architecture] else pytest.raises(pipeline.CheckError, match="ncnn"):
         assert pipeline.run("model", export="ncnn", **settings).export[0].ok
+
+
+@outside.needs_3_14
+def test_each_export_is_cached_on_its_own(cli, photo_folder, empty_cache):
+    def written(*options):
+        run = cli(micro.NAME, "--dataset", photo_folder, "--skip", "evaluate", *options)
+        assert run.status == 0
+        return re.findall(r"^  (onnx|ncnn) \.\.\.$", run.stderr, re.MULTILINE)
+
+    Path("half.yaml").write_text("export.ncnn_storage: fp16")
+    assert [written("--export", "onnx"), written(*BOTH), written("--export", "ncnn")] == [["onnx"], ["ncnn"], []]
+    assert written(*BOTH, "--config", "half.yaml") == ["ncnn"]
+    assert len(list(empty_cache.glob("steps/outputs/*/files/*"))) == 1  # which all three were compared with
+
+
+def test_the_ordinary_evaluator_scores_each_export(cli, photo_folder, tmp_path):
+    folder = Path(cli(micro.NAME, *BOTH, "--skip", "evaluate").json["folder"])
+    settings, cache = recipe.load([], {"evaluate.dataset": str(photo_folder)}), Cache()
+    sample = sampling.choose_photos(sampling.locate_dataset(settings, cache), settings, cache)
+    # The weights that PyTorch would run are spoilt, so the right answers can only come from an export.
+    spoilt = shutil.copytree(folder, tmp_path / "spoilt")
+    faults.weights(lambda tensors: {"classifier.weight": -tensors["classifier.weight"]})(spoilt)
+    model = addresses.origin_of_model(str(spoilt), cache).local
+    assert evaluator.score(tmp_path, cache, model, sample, "cpu", "auto").score.top1_correct == 0
+    for name in EXPORTS:
+        with targets.named(name).engine(folder) as engine:
+            score = evaluator.score(tmp_path, cache, model, sample, "cpu", "auto", engine).score
+        assert (score.forward, score.images, score.top1_correct, score.top5_correct) == (name, 12, 6, 9)

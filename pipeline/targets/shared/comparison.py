@@ -12,6 +12,7 @@ import torch
 
 from pipeline.checks import features, tracing
 from pipeline.core.files import File
+from pipeline.models import devices
 from pipeline.models.folders.base import output_of
 from pipeline.targets.base import ExportError, Forward
 from pipeline.tasks.base import Task
@@ -39,7 +40,11 @@ class Agreement:
         if self.max_diff <= usual:
             return usual
         # No runtime can come closer to PyTorch than PyTorch comes to the exact result.
-        exact, rounded = (tracing.run(self.model, image) for image in (self.worst_image.double(), self.worst_image))
+        with devices.full_precision():
+            exact, rounded = (
+                tracing.run(self.model, self.worst_image.double()),
+                tracing.run(self.model, self.worst_image),
+            )
         return max(usual, features.FP32_NOISE_FACTOR * (exact - rounded).abs().max().item())
 
 
@@ -61,7 +66,10 @@ def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> 
 
 def computed_cases(model: Any, images: Iterable[torch.Tensor]) -> Iterator[Case]:
     """Yield the images in batches, each with the model's outputs."""
-    return ((pixels, output_of(model(pixels))) for pixels in _batches(iter(images)))
+    for pixels in _batches(iter(images)):
+        with devices.full_precision():
+            outputs = output_of(model(pixels))
+        yield pixels, outputs
 
 
 def save_outputs(cases: Iterable[Case], path: Path) -> File:

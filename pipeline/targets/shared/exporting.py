@@ -1,7 +1,7 @@
 """Writes a verified model for any target, and checks the written files in the target's runtime."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -17,14 +17,14 @@ from pipeline.core.progress import counting
 from pipeline.evaluation.photos import readers, selection
 from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.records import Sample
-from pipeline.models import conversion, description, devices, folders, probes
+from pipeline.models import conversion, description, folders, probes
 from pipeline.models.records import Description, ModelFiles
 from pipeline.recipe import Configure
 from pipeline.targets.base import ExportError, Target
 from pipeline.targets.records import ExportCheck, Exported
 from pipeline.targets.shared import comparison
 from pipeline.targets.shared.capture import PlainModel
-from pipeline.targets.shared.comparison import Agreement
+from pipeline.targets.shared.comparison import Agreement, Case
 
 _SYNTHETIC_SIZES = ((500, 375), (333, 500), (640, 480), (256, 256))
 
@@ -46,19 +46,17 @@ class Exporter:
         self._fetched, self._verified = folders.of(fetched), folders.of(verified)
         self._model, self._transform = self._verified.load(), self._verified.transform()
         self._images = [self._transform(probes.image(*size)) for size in _SYNTHETIC_SIZES]
-        with devices.full_precision():
-            self._synthetic_cases = list(comparison.computed_cases(self._model, self._images))
+        self._synthetic_cases = list(comparison.computed_cases(self._model, self._images))
 
     def export(self, target: Target, storage: str, work: Path) -> Exported:
         """Write the target's files into `work`, and return them with the result of their check."""
-        with devices.full_precision():
-            found, sample = self._write(target, work), self._sample
-            # Only a sound fp32 export goes on, so that no fault can hide in the tolerance of a smaller storage.
-            if found.max_diff > target.tolerance(found, "fp32"):
-                sample, storage = None, "fp32"
-            elif sample or storage != "fp32":
-                found = self._compare_final_files(target, storage, work)
-            tolerance = target.tolerance(found, storage)
+        found, sample = self._write(target, work), self._sample
+        # Only a sound fp32 export goes on, so that no fault can hide in the tolerance of a smaller storage.
+        if found.max_diff > target.tolerance(found, "fp32"):
+            sample, storage = None, "fp32"
+        elif sample or storage != "fp32":
+            found = self._compare_final_files(target, storage, work)
+        tolerance = target.tolerance(found, storage)
         check = ExportCheck(
             format=target.name,
             ok=found.max_diff <= tolerance,
@@ -81,9 +79,9 @@ class Exporter:
             for name in target.files:
                 (work / name).parent.mkdir(parents=True, exist_ok=True)
             try:
-                target.write(PlainModel(module), torch.stack(self._images[:2]), self._task.output_name, work)
-                with target.opened(work) as forward:
-                    found = comparison.compare(self._model, self._task, forward, self._synthetic_cases)
+                with torch.no_grad():
+                    target.write(PlainModel(module), torch.stack(self._images[:2]), self._task.output_name, work)
+                found = self._compare(target, work, self._synthetic_cases)
             except (ExportError, RuntimeError) as error:
                 machine_failures.raise_if_machine_failure(error)
                 problem = str(error).partition("\n")[0][:300]
@@ -114,14 +112,17 @@ class Exporter:
             machine_failures.raise_if_machine_failure(error)
             return None
 
+    def _compare(self, target: Target, work: Path, cases: Iterable[Case]) -> Agreement:
+        with target.opened(work) as forward:
+            return comparison.compare(self._model, self._task, forward, cases)
+
     def _compare_final_files(self, target: Target, storage: str, work: Path) -> Agreement:
         if storage != "fp32":
             target.shrink(work, storage)
         photos = self._photos(f"photos through {target.title}")
         cases = comparison.saved_cases(self._outputs_on_photos, photos) if self._sample else self._synthetic_cases
         try:
-            with target.opened(work) as forward:
-                return comparison.compare(self._model, self._task, forward, cases)
+            return self._compare(target, work, cases)
         except ExportError as error:
             machine_failures.raise_if_machine_failure(error)
             raise CheckError(
