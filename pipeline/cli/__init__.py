@@ -1,4 +1,7 @@
-"""The command line parses, calls the API and prints. It imports only click up front, which keeps `--help` quick."""
+"""Define the command line, which parses arguments, calls the API and prints the results.
+
+Heavy libraries are imported only when a command needs them, which keeps `--help` quick.
+"""
 
 import json
 import re
@@ -14,15 +17,21 @@ from pipeline.cli.shared import JSON, failing, options_of, report, report_one
 
 
 class _Main(click.Group):
+    """This command group rejects badly encoded arguments, and exits with status 130 on Ctrl-C."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        for text in filter(re.compile("[\ud800-\udfff]").search, [*args, str(Path.cwd())]):  # no JSON can hold it
-            raise click.UsageError(f"{text!r} is not valid in this system's encoding. Rename it, or set PYTHONUTF8=1.")
+        """Parse the arguments, unless one of them or the working directory has bytes that cannot be decoded."""
+        for text in [*args, str(Path.cwd())]:
+            if re.search("[\ud800-\udfff]", text):  # Python keeps such bytes as surrogates, which JSON cannot hold.
+                remedy = "Rename it, or set PYTHONUTF8=1."
+                raise click.UsageError(f"{text!r} is not valid in this system's encoding. {remedy}")
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Run the chosen command."""
         try:
             return super().invoke(ctx)
-        except KeyboardInterrupt:  # for which click would give the status of a failed check
+        except KeyboardInterrupt:  # click would exit with 1, which here means that a check failed.
             click.echo("Interrupted.", err=True)
             ctx.exit(130)
 
@@ -30,7 +39,7 @@ class _Main(click.Group):
 @click.group(cls=_Main, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(pipeline.__version__, prog_name="hubship")
 def main() -> None:
-    """Release timm models to the Hugging Face Hub. What is published is what was proven.
+    """Release timm models to the Hugging Face Hub, publishing only files that passed verification.
 
     Exit status: 0 done; 1 a check or gate failed; 2 bad input or usage; 3 a service refused or is unreachable.
     """
@@ -69,18 +78,21 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
 def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
     """Audit MODEL against its SOURCE, with the checks that a release must pass. No remote code is run.
 
-    Each is a Hub repo, a folder or a timm name; SOURCE may be a checkpoint or a run too. With --dataset, the changed
-    answers are counted.
+    Each is a Hub repo, a folder or a timm name; SOURCE may also be a checkpoint or a training run. With --dataset,
+    also count the photos on which their top-1 answers differ.
     """
     failed = partial(pipeline.Audit, model=model, source=against)
     report_one(lambda: pipeline.verify(model, against, **options), failed, as_json)
 
 
-@main.command("list", short_help="Show timm's models, and the format that each gets.")
+@main.command("list", short_help="List timm's models and their release formats.")
 @click.argument("pattern", default="*")
 @JSON
 def list_models(pattern: str, as_json: bool) -> None:
-    """Show timm's pretrained tags that fit the glob PATTERN, and the format that each gets. Downloads nothing."""
+    """List timm's pretrained tags that match the glob PATTERN, each with the format it would be released in.
+
+    Nothing is downloaded.
+    """
     from pipeline.cli import summary
 
     with failing(pattern, as_json):
@@ -100,14 +112,14 @@ def push(folder: str, as_json: bool, **options: Any) -> None:
 
 
 @main.command()
-@click.option("--clean", is_flag=True, help="Remove all that no running process needs.")
+@click.option("--clean", is_flag=True, help="Remove everything that no running process needs.")
 @JSON
 def cache(clean: bool, as_json: bool) -> None:
-    """Show where the cache is and how large."""
+    """Show the cache's location and size."""
     with failing("cache", as_json):
-        found = pipeline.cache(clean=clean)
-    freed = f"; freed {found.freed / 1e9:.2f} GB" if clean else ""
-    click.echo(found.model_dump_json() if as_json else f"{found.path}: {found.bytes / 1e9:.2f} GB{freed}")
+        usage = pipeline.cache(clean=clean)
+    freed = f"; freed {usage.freed / 1e9:.2f} GB" if clean else ""
+    click.echo(usage.model_dump_json() if as_json else f"{usage.path}: {usage.bytes / 1e9:.2f} GB{freed}")
 
 
 @main.command(short_help="Check recipes, and print a GitHub Actions matrix.")
@@ -125,7 +137,7 @@ def matrix(recipes: tuple[str, ...], repo: str | None, as_json: bool) -> None:
 @main.command()
 @JSON
 def schema(as_json: bool) -> None:
-    """Print the recipes' JSON Schema."""
+    """Print the JSON Schema of recipes."""
     from pipeline.recipe.schema import build
 
     click.echo(json.dumps(build(), indent=None if as_json else 2))

@@ -1,4 +1,4 @@
-"""What a GitHub Actions job gets: error annotations, a summary and outputs."""
+"""Report to GitHub Actions, with error annotations, a step summary and step outputs."""
 
 import json
 import os
@@ -14,23 +14,33 @@ from pipeline.stages.records import Result
 
 
 def is_active() -> bool:
+    """Return whether this process runs in a GitHub Actions job."""
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-def defused(text: str) -> str:
-    """The runner obeys a log line that looks like a command, and a file's name can make one."""
-    return re.sub(r"(?m)(^|\r)(\s*):(?=:)", r"\1\2: ", text).replace("##[", "## [") if is_active() else text
+def disarm_commands(text: str) -> str:
+    """Return the text with a space inside each `::` or `##[` that GitHub Actions would take for a workflow command.
+
+    The runner obeys any log line that looks like a command, and a file's name can produce one. Outside GitHub Actions
+    the text is returned unchanged.
+    """
+    if not is_active():
+        return text
+    return re.sub(r"(?m)(^|\r)(\s*):(?=:)", r"\1\2: ", text).replace("##[", "## [")
 
 
 def annotation(result: Outcome) -> str:
-    def encoded(text: str, special: str) -> str:
-        return re.sub(f"[%\r\n{special}]", lambda found: f"%{ord(found[0]):02X}", text)
+    """Return the workflow command that shows a failed result as an error annotation."""
+
+    def percent_encode(text: str, special: str) -> str:
+        return re.sub(f"[%\r\n{special}]", lambda match: f"%{ord(match[0]):02X}", text)
 
     message = f"{result.error.cause}\n{result.error.remedy}" if result.error else ""
-    return f"::error title={encoded(summary.row(result)[0], ':,')}::{encoded(message, '')}"
+    return f"::error title={percent_encode(summary.row(result)[0], ':,')}::{percent_encode(message, '')}"
 
 
 def write(results: Sequence[Outcome]) -> None:
+    """Write a table of the results to the step's summary, and set the step's outputs."""
     rows = [summary.COLUMNS, ("---",) * len(summary.COLUMNS), *(map(escape, summary.row(result)) for result in results)]
     links = [
         f"- <{result.publish.url}> at commit `{result.publish.commit}`"
@@ -39,24 +49,28 @@ def write(results: Sequence[Outcome]) -> None:
     ]
     _append("GITHUB_STEP_SUMMARY", [*(f"| {' | '.join(row)} |" for row in rows), "", *links, ""])
 
-    each = [_outputs(result) for result in results]
-    outputs = (each[0] if len(each) == 1 else {}) | {"results": json.dumps(each)}
-    end = uuid4().hex  # which no value can hold
-    _append(
-        "GITHUB_OUTPUT",
-        [f"{k}<<{end}\n{v}\n{end}" if re.search("[\r\n]", v) else f"{k}={v}" for k, v in outputs.items()],
-    )
+    per_result = [_outputs(result) for result in results]
+    outputs = (per_result[0] if len(per_result) == 1 else {}) | {"results": json.dumps(per_result)}
+    delimiter = uuid4().hex  # It ends a multi-line value, and is random so that no value contains it.
+    lines = [
+        f"{name}<<{delimiter}\n{value}\n{delimiter}" if re.search("[\r\n]", value) else f"{name}={value}"
+        for name, value in outputs.items()
+    ]
+    _append("GITHUB_OUTPUT", lines)
 
 
 def _outputs(result: Outcome) -> dict[str, str]:
+    """Return the step outputs for one result. Whatever it lacks is an empty string."""
     fields = result.model_dump(mode="json")
-    found = {"source": fields.get("model")} | fields | (fields.get("evaluate") or {}) | (fields.get("publish") or {})
-    values = {name: found.get(name) for name in ("source", "folder", "repo", "commit", "url", "top1")}
-    values["top1"] = None if fields.get("smoke_test") else values["top1"]
+    flat = {"source": fields.get("model")} | fields | (fields.get("evaluate") or {}) | (fields.get("publish") or {})
+    values = {name: flat.get(name) for name in ("source", "folder", "repo", "commit", "url", "top1")}
+    if fields.get("smoke_test"):  # It has too few photos to claim an accuracy.
+        values["top1"] = None
     return {"ok": json.dumps(result.ok)} | {name: "" if value is None else str(value) for name, value in values.items()}
 
 
 def _append(variable: str, lines: list[str]) -> None:
+    """Append lines to the file that an environment variable names, if it is set."""
     if path := os.environ.get(variable):
         with Path(path).open("a", encoding="utf-8", errors="backslashreplace") as stream:
             stream.write("\n".join([*lines, ""]))

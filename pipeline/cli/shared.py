@@ -1,4 +1,4 @@
-"""What every command uses."""
+"""Provide the options and the error reporting that all commands share."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator
@@ -32,7 +32,8 @@ def options_of(command: str) -> Callable[[Callable[..., None]], Callable[..., No
 
 
 @contextmanager
-def failing(command: str, as_json: bool) -> Iterator[None]:
+def failing(subject: str, as_json: bool) -> Iterator[None]:
+    """Report a `HubshipError` from the block as a failure of `subject`, and exit with its status."""
     from pipeline.core.errors import HubshipError
 
     try:
@@ -40,17 +41,21 @@ def failing(command: str, as_json: bool) -> Iterator[None]:
     except HubshipError as error:
         from pipeline.commands import catalogue
 
-        report([catalogue.failed(command, error)], as_json)
+        report([catalogue.failed(subject, error)], as_json)
 
 
 def report(results: Iterable[Any], as_json: bool) -> NoReturn:
+    """Print the results and exit. This imports `reporting` late, to keep `--help` quick."""
     from pipeline.cli import reporting
 
     reporting.report(results, as_json)
 
 
 def report_one(call: Callable[[], Any], failed: Callable[..., Any], as_json: bool) -> NoReturn:
-    """Print the result of one API call, and exit. `failed` makes the record of an error that carries none."""
+    """Print the result of one API call, and exit.
+
+    If the call raises an error that carries no result, `failed` builds the record to print.
+    """
     from pipeline.core.errors import HubshipError
 
     def outcome() -> Iterator[Any]:

@@ -1,7 +1,7 @@
-"""What a person reads when a run ends."""
+"""Format the results of `run`, `push`, `evaluate`, `verify` and `list` for the terminal."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pipeline.commands.records import Audit, Evaluation, Listed, Unscored
@@ -11,12 +11,14 @@ from pipeline.release.records import Changes
 from pipeline.stages.records import Result
 
 type Outcome = Result | Evaluation | Unscored | Audit
-Rows = Iterator[tuple[str, str]]
+type Rows = Iterator[tuple[str, str]]  # each row is a label and its text
 
 COLUMNS = ("Model", "Status", "Top-1", "Result")
+_GATE_STATUS = {True: "ok", False: "FAILED", None: "not applied"}
 
 
 def render(result: Outcome) -> str:
+    """Return the full summary of one result, which ends with its error if it failed."""
     lines = []
     if isinstance(result, Result):
         lines = table(result.source, result.revision, _release_rows(result))
@@ -32,47 +34,54 @@ def render(result: Outcome) -> str:
 
 
 def row(result: Outcome) -> tuple[str, str, str, str]:
-    """One line of a table with `COLUMNS`."""
-    name, score, where = (
-        (result.source, result.evaluate, _where(result))
-        if isinstance(result, Result)
-        else (result.model, result if isinstance(result, Evaluation) else None, "")
-    )
+    """Return the cells that describe one result in a table with `COLUMNS`."""
+    if isinstance(result, Result):
+        name, score, where = result.source, result.evaluate, _destination(result)
+    else:
+        name, score, where = result.model, result if isinstance(result, Evaluation) else None, ""
     top1 = f"{score.top1:.1f}% of {score.images:,}" if score else ""
     if result.error:
         return name, f"FAILED ({result.error.status})", top1, " ".join(result.error.cause.split())
     return name, "ok", top1, where
 
 
-def _where(result: Result) -> str:
+def _destination(result: Result) -> str:
+    """Return the URL of a published release, or what a dry run would change, or else the release's folder."""
     if result.publish:
         return result.publish.url + ("" if result.publish.changed else " (unchanged)")
     if not result.changes:
-        return _short(result.folder)
-    return "; ".join(text for _, text in _preview_rows(result.changes)).replace("would; ", "would ", 1)
+        return _display_path(result.folder)
+    return "; ".join(text for _, text in _dry_run_rows(result.changes)).replace("would; ", "would ", 1)
 
 
-def _short(folder: Path | None) -> str:
-    return str(folder.relative_to(Path.cwd()) if folder and Path.cwd() in folder.parents else folder or "")
+def _display_path(folder: Path | None) -> str:
+    """Return the path, relative to the working directory if it is below that."""
+    if not folder:
+        return ""
+    return str(folder.relative_to(Path.cwd()) if Path.cwd() in folder.parents else folder)
 
 
 def overview(results: Sequence[Outcome]) -> str:
+    """Return a table with a row for each result, and how many succeeded."""
     lines = _aligned([COLUMNS, *map(row, results)])
     return "\n".join(["", *lines, f"{sum(result.ok for result in results)} of {len(results)} succeeded."])
 
 
 def listing(tags: Sequence[Listed]) -> str:
+    """Return the table that `list` prints, and how many tags get each format."""
     lines = _aligned([("Tag", "Format", "Reason"), *((tag.name, tag.format, tag.reason) for tag in tags)])
     native = sum(tag.format == "transformers" for tag in tags)
     return "\n".join([*lines, f"{native:,} in Transformers' format, {len(tags) - native:,} in timm's."])
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Return a line for each row, with the cells padded into columns."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, cells, widths, strict=True)).rstrip() for cells in rows]
 
 
-def table(name: str, revision: str | None, rows: Rows) -> list[str]:
+def table(name: str, revision: str | None, rows: Iterable[tuple[str, str]]) -> list[str]:
+    """Return a blank line, a title and the indented rows, or no lines at all if there are no rows."""
     lines = [f"  {key:<10} {text}" for key, text in rows]
     return ["", name + (f" at commit {revision[:12]}" if revision else ""), *lines] if lines else []
 
@@ -90,12 +99,10 @@ def _score_rows(score: Score, gate: Gate | None, *, smoke_test: bool) -> Rows:
     for weak in score.worst_classes:
         yield "weak", f"{weak.name}: {weak.top1_correct} of {weak.images}, most often taken for {weak.mistaken_for}"
     if (rechecks := score.rechecks) and not rechecks.fell_back:
-        reran = (
-            f"fp32 reran {rechecks.rerun} close calls, audited {rechecks.audited} more and changed {rechecks.changed}"
-        )
-        yield "precision", f"{score.precision} on {score.device}; {reran}"
+        reran = f"fp32 reran {rechecks.rerun} close calls, spot-checked {rechecks.audited} more"
+        yield "precision", f"{score.precision} on {score.device}; {reran} and changed {rechecks.changed} answers"
     if gate:
-        yield "gate", f"{ {True: 'ok', False: 'FAILED', None: 'not applied'}[gate.ok] }: {gate.detail}"
+        yield "gate", f"{_GATE_STATUS[gate.ok]}: {gate.detail}"
 
 
 def _audit_rows(result: Audit) -> Rows:
@@ -124,21 +131,21 @@ def _release_rows(result: Result) -> Rows:
     if result.evaluate:
         yield from _score_rows(result.evaluate, result.gate, smoke_test=result.smoke_test)
     if result.folder:
-        yield "folder", _short(result.folder)
+        yield "folder", _display_path(result.folder)
     if published := result.publish:
         state = "commit" if published.changed else "already there, in commit"
         visibility = "private" if published.private else "public"
         tagged = f"; tagged {published.tag}" if published.tag else ""
-        about = f"{visibility}; {state} {published.commit[:12]}{tagged}; read back and equal"
+        about = f"{visibility}; {state} {published.commit[:12]}{tagged}; read back and verified"
         yield "proposed" if published.pull_request else "published", f"{published.url} ({about})"
     elif result.changes:
-        yield from _preview_rows(result.changes)
+        yield from _dry_run_rows(result.changes)
     if result.ok:
         for stage, reason in result.skipped.items():
             yield stage, f"skipped: {reason}"
 
 
-def _preview_rows(changes: Changes) -> Rows:
+def _dry_run_rows(changes: Changes) -> Rows:
     verbs = {"add": changes.added, "change": changes.changed, "remove": changes.removed}
     yield "dry run", f"a push to {changes.repo} would{'' if any(verbs.values()) else ' change nothing'}"
     yield from (("", f"{verb} {', '.join(names)}") for verb, names in verbs.items() if names)
@@ -147,8 +154,9 @@ def _preview_rows(changes: Changes) -> Rows:
 
 
 def _how_to_push(result: Result) -> Iterator[str]:
+    """Yield the instructions for publishing a release that was only built."""
     if result.smoke_test:
         yield "To push it, first build it with a larger --dataset, a lower --min-images or --skip evaluate."
     repo = result.changes.repo if result.changes else "NS/NAME"
     yield f"{'Then' if result.smoke_test else 'To push it,'} set HF_TOKEN and run:"
-    yield f"  {program()} push {shlex.quote(_short(result.folder))} --repo {repo}"
+    yield f"  {program()} push {shlex.quote(_display_path(result.folder))} --repo {repo}"

@@ -1,4 +1,4 @@
-"""Many sources: what they stand for, and releasing each whatever becomes of the others."""
+"""Expand a list of sources into jobs, and release each one even if others fail."""
 
 import glob
 import hashlib
@@ -26,27 +26,30 @@ from pipeline.stages.records import Result
 
 
 class Job(NamedTuple):
-    source: str  # as it was given, or as a glob gave it
-    name: str  # of the model
+    """A job is one model to release, with its settings."""
+
+    source: str  # the user's argument, or one match of a glob
+    name: str  # the model; it differs from `source` where that is a recipe
     recipe: Recipe
 
     @property
     def label(self) -> str:
-        """Unique among jobs, and fit for a file's name."""
+        """Return a name that is unique among jobs and safe to use as a file name."""
         digest = hashlib.sha256(self.recipe.model_dump_json().encode()).hexdigest()
         return re.sub(r"[^\w.-]", "_", download.redact_url(self.name)) + f"-{digest[:8]}"
 
 
 class _Claim(NamedTuple):
-    """A folder or repo that a job writes to."""
+    """A claim records that a job will write to a folder or a repo."""
 
     job: Job
     release: str  # the same for two spellings of one source with the same settings
-    option: str
-    place: str
+    option: str  # `--out` or `--repo`
+    place: str  # the folder or the repo
 
 
 def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
+    """Return the layered settings. If they name no repo, use the one that trusted publishing is set up for."""
     settings = recipe.load(files, flags)
     if not settings.publish.repo and (trusted := credentials.trusted_repo()):
         return recipe.load(files, {**flags, "publish.repo": trusted})
@@ -54,6 +57,7 @@ def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
 
 
 def job(source: str, files: Sequence[Path], flags: Mapping[str, object]) -> Job:
+    """Return the job for one source. A source that is a recipe is layered over `files`, and must name a model."""
     if not source.lower().endswith(recipe.SUFFIXES):
         return Job(source, source, load(files, flags))
     settings = load([*files, Path(source)], flags)
@@ -65,21 +69,21 @@ def job(source: str, files: Sequence[Path], flags: Mapping[str, object]) -> Job:
 
 
 def expand(source: str) -> list[str]:
-    """The recipes or timm tags that a glob stands for."""
+    """Return the recipes or timm tags that a glob matches. Any other source stands for itself."""
     if not set(source).intersection("*?[") or Path(source).exists() or "://" in source:
         return [source]
     if source.lower().endswith(recipe.SUFFIXES):
         if found := sorted(glob.glob(os.path.expanduser(source), recursive=True)):  # noqa: PTH111, PTH207
             return found
-        raise InputError(f"No recipe fits {source}.", "Paths are relative to the working directory.")
+        raise InputError(f"No recipe matches {source}.", "Paths are relative to the working directory.")
 
     with reporting_file_errors(), housekeeping.in_use():
         return listing.matching(source, Cache())
 
 
 def jobs(sources: Iterable[str], files: Sequence[Path], flags: Mapping[str, object]) -> tuple[list[Job], list[Result]]:
-    """Those that can start, each once, and the failures of the rest."""
-    found: dict[str, Job] = {}
+    """Return the jobs that can start, without duplicates, and a failed result for each source that cannot."""
+    by_label: dict[str, Job] = {}
     failures = []
     for pattern in sources:
         try:
@@ -89,82 +93,86 @@ def jobs(sources: Iterable[str], files: Sequence[Path], flags: Mapping[str, obje
             continue
         for source in expanded:
             try:
-                one = job(source, files, flags)
-                found.setdefault(one.label, one)
+                new_job = job(source, files, flags)
+                by_label.setdefault(new_job.label, new_job)
             except HubshipError as error:
                 failures.append(failed(source, error))
 
-    repos = {key: repo_of(one) for key, one in found.items()}
+    repos = {label: repo_of(job) for label, job in by_label.items()}
     uses = Counter(repo.lower() for repo in repos.values() if repo)
-    for key, repo in repos.items():
+    for label, repo in repos.items():
         if repo and uses[repo.lower()] > 1:
             clash = InputError(
-                f"Several sources would replace each other in {repo}.", "Give each its own, or --repo NS/."
+                f"Several sources would replace each other in {repo}.", "Give each its own repo, or use --repo NS/."
             )
-            failures.append(failed(found.pop(key).source, clash))
-    return list(found.values()), failures
+            failures.append(failed(by_label.pop(label).source, clash))
+    return list(by_label.values()), failures
 
 
-def repo_of(one: Job) -> str | None:
-    repo = one.recipe.publish.repo
-    return repo + addresses.release_name(one.name) if repo and repo.endswith("/") else repo
+def repo_of(job: Job) -> str | None:
+    """Return the repo that a job's settings name, if any. A bare namespace, `NS/`, gets the release's name."""
+    repo = job.recipe.publish.repo
+    return repo + addresses.release_name(job.name) if repo and repo.endswith("/") else repo
 
 
 def release(
-    chosen: Sequence[Job], *, until: str | None, refresh: bool, ray: str | None
+    jobs: Sequence[Job], *, until: str | None, refresh: bool, ray: str | None
 ) -> Generator[Callable[[], Result]]:
-    """For each job in turn, a function that returns its result or raises its failure."""
-    account = access.account()
-    clashes = _clashes(chosen, until, account) if len(chosen) > 1 else {}
-    spent: list[QuotaError] = []
+    """Yield, for each job in turn, a function that returns its result or raises its failure.
 
-    def guarded[T](one: Job, attempt: Callable[[], T]) -> T:
-        if one.label in clashes:
-            raise clashes[one.label]
-        if spent and preflight.pushes(one.recipe, until):
-            raise QuotaError(f"Left out, since a quota is spent. {spent[0].cause}", spent[0].remedy)
+    Jobs that would overwrite each other fail. Once a quota is spent, so does every later job that would push.
+    """
+    account = access.account()
+    clashes = _clashes(jobs, until, account) if len(jobs) > 1 else {}
+    quota_errors: list[QuotaError] = []
+
+    def guarded[T](job: Job, attempt: Callable[[], T]) -> T:
+        if job.label in clashes:
+            raise clashes[job.label]
+        if quota_errors and preflight.pushes(job.recipe, until):
+            raise QuotaError(f"Skipped, since a quota is used up. {quota_errors[0].cause}", quota_errors[0].remedy)
         try:
             return attempt()
         except QuotaError as error:
-            spent.append(error)
+            quota_errors.append(error)
             raise
 
-    if ray and chosen:
+    if ray and jobs:
         from pipeline.commands.cluster import driver
 
         start = partial(runner.start, account=account, until=until, refresh=refresh, device="auto")
-        starts = [partial(guarded, one, partial(start, one.name, one.recipe)) for one in chosen]
+        starts = [partial(guarded, job, partial(start, job.name, job.recipe)) for job in jobs]
         with closing(driver.release(starts, ray)) as finishes:
-            for one, finish in zip(chosen, finishes, strict=True):
-                yield partial(guarded, one, finish)
+            for job, finish in zip(jobs, finishes, strict=True):
+                yield partial(guarded, job, finish)
         return
-    for number, one in enumerate(chosen, 1):
-        if len(chosen) > 1:
-            log.info("\n%d of %d: %s", number, len(chosen), download.redact_url(one.source))
-        attempt = partial(runner.release, one.name, one.recipe, account, until=until, refresh=refresh)
-        yield partial(guarded, one, attempt)
+    for number, job in enumerate(jobs, 1):
+        if len(jobs) > 1:
+            log.info("\n%d of %d: %s", number, len(jobs), download.redact_url(job.source))
+        attempt = partial(runner.release, job.name, job.recipe, account, until=until, refresh=refresh)
+        yield partial(guarded, job, attempt)
 
 
-def _clashes(chosen: Sequence[Job], until: str | None, account: access.Account) -> dict[str, InputError]:
+def _clashes(jobs: Sequence[Job], until: str | None, account: access.Account) -> dict[str, InputError]:
     """Return the error of each job, by its label, whose release would replace another one's."""
     if until not in (None, "card", "publish"):
         return {}
     claims: dict[str, list[_Claim]] = defaultdict(list)
     with reporting_file_errors(), housekeeping.in_use():
-        for one in chosen:
-            with suppress(HubshipError, OSError):  # the job will report that itself
-                found, settings = resolving.identify(one.name, one.recipe, Cache()), one.recipe
-                made = Cache.key([found, settings.model_dump(exclude={"source", "out", "publish"})])
-                places = {"--out": str(Path(settings.out).expanduser().resolve() / found.name)}
-                if preflight.pushes(one.recipe, until):
-                    places["--repo"] = access.repo_for(settings.publish, found.name, account)
-                for option, place in places.items():
-                    claims[place.casefold()].append(_Claim(one, made, option, place))  # as the Hub and macOS compare
+        for job in jobs:
+            with suppress(HubshipError, OSError):  # The job reports such an error when it runs.
+                source, settings = resolving.identify(job.name, job.recipe, Cache()), job.recipe
+                release_key = Cache.key([source, settings.model_dump(exclude={"source", "out", "publish"})])
+                places = {"--out": str(Path(settings.out).expanduser().resolve() / source.name)}
+                if preflight.pushes(job.recipe, until):
+                    places["--repo"] = access.repo_for(settings.publish, source.name, account)
+                for option, place in places.items():  # The Hub and macOS both ignore case.
+                    claims[place.casefold()].append(_Claim(job, release_key, option, place))
     return {
         claim.job.label: InputError(
             f"{' and '.join(download.redact_url(other.job.source) for other in rivals[:3])} "
             f"would replace each other in {claim.place}.",
-            f"Rename one, or give each its own {claim.option}, in a recipe or in a command of its own.",
+            f"Rename one, or give each its own {claim.option}, in a recipe or in a separate command.",
         )
         for rivals in claims.values()
         if len({claim.release for claim in rivals}) > 1
@@ -173,6 +181,7 @@ def _clashes(chosen: Sequence[Job], until: str | None, account: access.Account) 
 
 
 def outcome(source: str, attempt: Callable[[], Result]) -> Result:
+    """Return the result of `attempt`, or a failed result if it raises any exception."""
     try:
         return attempt()
     except HubshipError as error:
@@ -184,8 +193,7 @@ def outcome(source: str, attempt: Callable[[], Result]) -> Result:
 
 
 def failed(source: str, error: HubshipError) -> Result:
-    return (
-        error.result
-        if isinstance(error.result, Result)
-        else Result(ok=False, source=download.redact_url(source), error=error.failure())
-    )
+    """Return the result that the error carries, or else a new failed result for the source."""
+    if isinstance(error.result, Result):
+        return error.result
+    return Result(ok=False, source=download.redact_url(source), error=error.failure())

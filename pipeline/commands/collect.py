@@ -1,4 +1,4 @@
-"""Copies what is worth keeping out of a run, which stays as it is."""
+"""Copy the files worth keeping out of a training run, without changing the run."""
 
 import shutil
 import tempfile
@@ -18,14 +18,18 @@ if TYPE_CHECKING:
     from pipeline.training.choice import Chooser, Pick
 
 
-class _Item(NamedTuple):
+class _PlannedFile(NamedTuple):
+    """This describes one file to write, and what it is made from."""
+
     source: Path
     entry: CollectedFile
-    keep: tuple[WeightsKind, ...] = ()  # the weights that it is stripped to; none for a plain copy
-    state: dict[str, Any] | None = None  # what is written in its place
+    keep: tuple[WeightsKind, ...] = ()  # the weights to strip a checkpoint down to; empty for a plain copy
+    state: dict[str, Any] | None = None  # a converted state dict to write instead of a copy
 
 
-class _Wanted(NamedTuple):
+class _Selection(NamedTuple):
+    """This names a checkpoint to keep, its role (such as `best_ema` or `last`) and which weights to keep."""
+
     role: str
     path: Path
     step: int | None
@@ -34,7 +38,7 @@ class _Wanted(NamedTuple):
 
 
 def run(
-    given: Path,
+    source: Path,
     out: Path,
     *,
     weights: WeightsKind | None = None,
@@ -44,96 +48,114 @@ def run(
     update: bool = False,
     dry_run: bool = False,
 ) -> Collected:
-    """`given` is a run's folder, one checkpoint, or a Keras file."""
-    if not given.exists():
-        raise InputError(f"{given} does not exist.", "Give a run's folder, or a checkpoint.")
-    source = Run.around(given)
-    if given.is_dir() and out.resolve().is_relative_to(given.resolve()):
+    """Copy a run's config, log, and best and last weights into `out`, and return what was written.
+
+    `source` is a run's folder, one checkpoint, or a Keras file. All files are staged first, so nothing is written if
+    one of them would replace a different file and `update` is not set.
+    """
+    if not source.exists():
+        raise InputError(f"{source} does not exist.", "Give a run's folder, or a checkpoint.")
+    training_run = Run.around(source)
+    if source.is_dir() and out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"{out} is within the run, which is never changed.", "Choose another --out.")
-    items: list[_Item] = []
+    planned: list[_PlannedFile] = []
     notes: list[str] = []
-    if given.is_dir():
-        for role, paths in (("config", source.configs), ("log", source.logs)):
-            items += [_Item(path, _entry(given, path, path.relative_to(given), role)) for path in paths]
-        if not (source.logs if logs_only else source.checkpoints):
-            what, remedy = ("log", "Check the path.") if logs_only else ("checkpoint", "--logs-only copies the rest.")
-            raise InputError(f"{given} holds no {what}.", remedy)
-    if converted := kinds.of(given).state_dict(given):
+    if source.is_dir():
+        for role, paths in (("config", training_run.configs), ("log", training_run.logs)):
+            planned += [_plan(source, path, path.relative_to(source), role) for path in paths]
+        if logs_only and not training_run.logs:
+            raise InputError(f"{source} holds no log.", "Check the path.")
+        if not logs_only and not training_run.checkpoints:
+            raise InputError(f"{source} holds no checkpoint.", "Use --logs-only to copy just the config and the log.")
+    if converted := kinds.of(source).state_dict(source):
         state, notes = converted
-        name = Path(given.stem.removesuffix(".weights") + ".pth")
-        items.append(_Item(given, _entry(given.parent, given, name, "weights", weights=("raw",)), state=state))
+        name = Path(source.stem.removesuffix(".weights") + ".pth")
+        planned.append(_plan(source.parent, source, name, "weights", weights=("raw",))._replace(state=state))
     elif not logs_only:
-        if given.is_file() and not is_transformers(given) and out.resolve() != source.folder.resolve():
-            settings = source.files(SETTINGS)
-            items += [_Item(path, _entry(source.folder, path, Path(path.name), "config")) for path in settings]
-        items += _checkpoints(source, given, weights, metric, whole, notes)
+        if source.is_file() and not is_transformers(source) and out.resolve() != training_run.folder.resolve():
+            settings = training_run.files(SETTINGS)
+            planned += [_plan(training_run.folder, path, Path(path.name), "config") for path in settings]
+        planned += _checkpoint_files(training_run, source, weights, metric, whole, notes)
 
     if not dry_run:
         out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=None if dry_run else out.parent, prefix=f".{out.name}.") as staging:
-        entries = [_prepare(item, Path(staging), out, dry_run) for item in items]
+        entries = [_stage(item, Path(staging), out, dry_run) for item in planned]
         if (differing := [entry.name for entry in entries if entry.action == "replaced"]) and not update:
             raise InputError(
-                f"{out} already has another {', '.join(differing)}. Nothing was written.",
+                f"{out} already has a different {', '.join(differing)}. Nothing was written.",
                 "Give --update to replace it, or choose another --out.",
             )
-        for entry in (entry for entry in entries if entry.action != "unchanged" and not dry_run):
-            (out / entry.name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.move(Path(staging, entry.name), out / entry.name)
-    return Collected(ok=True, source=str(given), out=out, dry_run=dry_run, files=entries, notes=notes)
+        for entry in entries:
+            if entry.action != "unchanged" and not dry_run:
+                (out / entry.name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(Path(staging, entry.name), out / entry.name)
+    return Collected(ok=True, source=str(source), out=out, dry_run=dry_run, files=entries, notes=notes)
 
 
-def _entry(root: Path, source: Path, name: Path, role: str, **more: Any) -> CollectedFile:
-    return CollectedFile(name=name.as_posix(), source=source.relative_to(root).as_posix(), role=role, **more)
+def _plan(root: Path, source: Path, name: Path, role: str, **fields: Any) -> _PlannedFile:
+    """Return the plan to copy `source`, a file below `root`, to `name`. `fields` go into its record."""
+    entry = CollectedFile(name=name.as_posix(), source=source.relative_to(root).as_posix(), role=role, **fields)
+    return _PlannedFile(source, entry)
 
 
-def _checkpoints(
-    source: Run, given: Path, weights: WeightsKind | None, metric: str | None, whole: bool, notes: list[str]
-) -> Iterator[_Item]:
+def _checkpoint_files(
+    run: Run, source: Path, weights: WeightsKind | None, metric: str | None, whole: bool, notes: list[str]
+) -> Iterator[_PlannedFile]:
+    """Yield the files of the best and the last checkpoints, and append to `notes` how they were chosen."""
     from pipeline.training import checkpoint
     from pipeline.training.choice import Chooser
 
-    chooser = Chooser(source, source.checkpoints if given.is_dir() else [given], metric, single_file=not given.is_dir())
+    chooser = Chooser(run, run.checkpoints if source.is_dir() else [source], metric, single_file=not source.is_dir())
     released = chooser.pick(weights)
-    wanted = _best(chooser, weights, released, notes) if given.is_dir() else []
-    if not wanted or any(step is not None for step in chooser.steps.values()):  # or no file is known to be the last
+    kept = _best_checkpoints(chooser, weights, released, notes) if source.is_dir() else []
+    # If no checkpoint has a step, none is known to be the last, and the best ones are enough.
+    if not kept or any(step is not None for step in chooser.steps.values()):
         last, step = chooser.last()
         if weights:
-            checkpoint.read(last).tensors(weights)  # which says so if they are absent
-        role: str = "last" if given.is_dir() else weights or "weights"
-        wanted.append(_Wanted(role, last, step, (weights,) if weights else chooser.kinds(last), None))
-    if [one.role for one in wanted] == ["last"]:
+            checkpoint.read(last).tensors(weights)  # This raises if the checkpoint lacks these weights.
+        role: str = "last" if source.is_dir() else weights or "weights"
+        kept.append(_Selection(role, last, step, (weights,) if weights else chooser.kinds(last), None))
+    if [entry.role for entry in kept] == ["last"]:
         notes.append("No checkpoint has a score in the log, so only the last is kept.")
 
-    for role, path, step, keep, score in wanted:
-        stem = f"{role}_{chooser.unit}_{step}" if step is not None else role
-        stem = stem if given.is_dir() else f"{path.name.partition('.')[0]}_{role}"
-        about = {"step": step, "weights": keep, "metric": chooser.metric if score is not None else None, "score": score}
+    for role, path, step, keep, score in kept:
+        if source.is_dir():
+            stem = f"{role}_{chooser.unit}_{step}" if step is not None else role
+        else:
+            stem = f"{path.name.partition('.')[0]}_{role}"
+        scored_by = chooser.metric if score is not None else None
+        fields = {"step": step, "weights": keep, "metric": scored_by, "score": score}
         if is_transformers(path):
             files = sorted(path.parent.iterdir()) if whole else [path, *path.parent.glob("*config.json")]
             for file in filter(Path.is_file, files):
-                yield _Item(file, _entry(source.folder, file, Path(stem, file.name), role, **about))
+                yield _plan(run.folder, file, Path(stem, file.name), role, **fields)
         elif whole or path.suffix == ".safetensors":
-            yield _Item(path, _entry(source.folder, path, Path(stem + _suffix(path)), role, **about))
+            yield _plan(run.folder, path, Path(stem + _suffix(path)), role, **fields)
         else:
-            yield _Item(path, _entry(source.folder, path, Path(f"{stem}.pth"), role, **about), keep)
+            yield _plan(run.folder, path, Path(f"{stem}.pth"), role, **fields)._replace(keep=keep)
 
 
-def _best(chooser: Chooser, weights: WeightsKind | None, released: Pick, notes: list[str]) -> list[_Wanted]:
-    """Return the best weights of each kind. They include those that `run` releases, which may have no score."""
+def _best_checkpoints(
+    chooser: Chooser, weights: WeightsKind | None, released: Pick, notes: list[str]
+) -> list[_Selection]:
+    """Return the best checkpoint for each kind of weights, and append the notes on them to `notes`.
+
+    They include the weights that the `run` command releases, which may have no score.
+    """
     picks = list(filter(None, map(chooser.best, (weights,) if weights else ("raw", "ema"))))
     if released.score is None and released.is_best:
         picks.append(released)
     notes += [note for pick in picks for note in pick.notes]
-    return [_Wanted(f"best_{pick.weights}", pick.path, pick.step, (pick.weights,), pick.score) for pick in picks]
+    return [_Selection(f"best_{pick.weights}", pick.path, pick.step, (pick.weights,), pick.score) for pick in picks]
 
 
 def _suffix(path: Path) -> str:
     return ".pth.tar" if path.name.endswith(".pth.tar") else path.suffix
 
 
-def _prepare(item: _Item, staging: Path, out: Path, dry_run: bool) -> CollectedFile:
-    """Writes the file into `staging`, and says what moving it to `out` does."""
+def _stage(item: _PlannedFile, staging: Path, out: Path, dry_run: bool) -> CollectedFile:
+    """Write the file into `staging`, and return its record, whose `action` says what moving it to `out` does."""
     path, target = staging / item.entry.name, out / item.entry.name
     if target.exists() and target.samefile(item.source):
         raise InputError(f"{target} is the run's own file, which is never changed.", "Choose another --out.")
@@ -150,32 +172,35 @@ def _prepare(item: _Item, staging: Path, out: Path, dry_run: bool) -> CollectedF
         shutil.copyfile(item.source, path)
         if item.entry.weights and sha256_of(path) != sha256_of(item.source):
             raise CheckError(f"{item.source} changed while it was copied.", "Wait until training has saved it.")
-    action = "written" if not target.exists() else "unchanged" if sha256_of(target) == sha256_of(path) else "replaced"
+    if not target.exists():
+        return item.entry
+    action = "unchanged" if sha256_of(target) == sha256_of(path) else "replaced"
     return item.entry.model_copy(update={"action": action})
 
 
 def _strip(source: Path, keep: Sequence[WeightsKind], path: Path) -> None:
+    """Write a checkpoint with only the `keep` weights and the model's settings, and check that it reads back equal."""
     from pipeline.formats.tensors import same_bits, save_checkpoint
     from pipeline.training import checkpoint
 
     saved = checkpoint.read(source)
-    # Cloned, since a view would take its whole buffer along.
+    # The tensors are cloned, since saving a view would save its whole buffer.
     states = {kind: OrderedDict((key, t.clone()) for key, t in saved.tensors(kind).items()) for kind in keep}
-    # They are often the only record of the architecture, the preprocessing and the classes.
+    # These entries are often the only record of the architecture, the preprocessing and the classes.
     content = {key: value for key in checkpoint.RECORDS if (value := saved.field(key))}
     if saved.layout.name == "mmengine":
         content.setdefault("meta", {})
-    if len(keep) == 1:  # under the key that the writer's own loader reads
+    if len(keep) == 1:  # Use the key from which the training framework loads weights.
         setattr(states[keep[0]], checkpoint.MARK, keep[0])
         content["model" if saved.layout.raw == "model" else "state_dict"] = states[keep[0]]
     else:
         content |= {saved.layout.raw: states["raw"], saved.layout.ema: states["ema"]}
     save_checkpoint(path, content)
 
-    again = checkpoint.read(path).weights
-    if again.keys() != states.keys() or not all(
-        again[kind].keys() == state.keys()
-        and all(same_bits(again[kind][key], t) for key, t in saved.tensors(kind).items())
+    reloaded = checkpoint.read(path).weights
+    if reloaded.keys() != states.keys() or not all(
+        reloaded[kind].keys() == state.keys()
+        and all(same_bits(reloaded[kind][key], t) for key, t in saved.tensors(kind).items())
         for kind, state in states.items()
     ):
         raise CheckError(f"The stripped copy of {source.name} does not read back equal.", "Check the disk.")

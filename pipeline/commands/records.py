@@ -1,4 +1,4 @@
-"""What the commands report, and the API returns."""
+"""Define the records that the commands report and the API returns."""
 
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,7 @@ from pipeline.training.records import WeightsKind
 
 
 class Blended(Record):
-    """What `blend` wrote."""
+    """This record says what `blend` wrote."""
 
     ok: bool
     out: Path
@@ -24,23 +24,25 @@ class Blended(Record):
 
 
 class Listed(Record):
+    """This record gives the format that one of timm's tags would be released in, and why."""
+
     name: str
     format: Format
     reason: str
 
 
 class ChangedAnswers(Record):
-    """How a model's answers differ from its source's, each through its own preprocessing."""
+    """This record compares a model's answers with its source's, each through its own preprocessing."""
 
     dataset: str
     images: int
-    changed: int  # top-1 answers
+    changed: int  # the number of photos whose top-1 answers differ
     model_top1_correct: int
     source_top1_correct: int
 
 
 class Evaluation(Score):
-    """What `evaluate` found."""
+    """This record holds the result of `evaluate`."""
 
     ok: bool
     model: str
@@ -50,7 +52,7 @@ class Evaluation(Score):
 
 
 class Unscored(Record):
-    """What the command prints where `evaluate` found no score."""
+    """This record is printed when `evaluate` fails before it has a score."""
 
     ok: bool = False
     model: str
@@ -58,7 +60,7 @@ class Unscored(Record):
 
 
 class Audit(Record):
-    """What `verify` found."""
+    """This record holds the result of `verify`."""
 
     ok: bool
     model: str
@@ -72,6 +74,8 @@ class Audit(Record):
 
 
 class CollectedFile(Record):
+    """This record describes one file that `collect` keeps."""
+
     name: str
     source: str
     role: str
@@ -83,6 +87,8 @@ class CollectedFile(Record):
 
 
 class Collected(Record):
+    """This record says what `collect` wrote, or in a dry run what it would write."""
+
     ok: bool
     source: str
     out: Path

@@ -1,1 +1,1 @@
-"""Releasing a catalogue on Ray, with no disk in common."""
+"""Release a catalogue on a Ray cluster, whose machines need no shared disk."""

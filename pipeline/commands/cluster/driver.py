@@ -1,4 +1,4 @@
-"""Workers run the cached stages. This machine plans, writes the folders and pushes."""
+"""Drive a release on Ray. Workers run the cached stages, while this machine plans, writes the folders and pushes."""
 
 import os
 import socket
@@ -23,11 +23,14 @@ from pipeline.stages.records import Result
 from pipeline.stages.state import State
 from pipeline.stages.table import COMPUTING
 
-RETRIES = 3  # of a model whose worker died
+RETRIES = 3  # how often a model is tried again after its worker died
 
 
 def release(starts: Sequence[Callable[[], State]], address: str) -> Generator[Callable[[], Result]]:
-    """Submits every model, then gives for each a function that waits for it and finishes it."""
+    """Submit every model, then yield for each a function that waits for its worker and finishes the release.
+
+    Each of `starts` plans one release. If it raises, the function yielded in its place raises that error.
+    """
     extras.require("--ray", "ray", extra="ray")
     with ExitStack() as stack:
         with reporting_file_errors():
@@ -45,7 +48,7 @@ def release(starts: Sequence[Callable[[], State]], address: str) -> Generator[Ca
                 waiting.append(partial(_finish, cluster, state, task))
             except Exception as error:
                 waiting.append(partial(_raise, error))
-        while waiting:  # lets go of each task, so that Ray can free its result
+        while waiting:  # Popping drops the reference to each task, so that Ray can free its result.
             yield waiting.pop(0)
 
 
@@ -62,6 +65,8 @@ def _key(state: State) -> list[object]:
 
 
 def _finish(cluster: _Cluster, state: State, task: Any) -> Result:
+    """Take a worker's outputs from the cache or wait for them, and run the remaining stages on this machine."""
+
     def receive(work: Path) -> Received:
         log.info("waiting for %s ...", state.plan.source.name)
         return shipping.unpack_outputs(work, cluster.wait(task or cluster.submit(state)))
@@ -72,13 +77,13 @@ def _finish(cluster: _Cluster, state: State, task: Any) -> Result:
 
 
 class _Cluster:
-    """Connects when the first model needs it, so a finished catalogue starts no Ray."""
+    """This connects to Ray only when a model needs it, so a fully cached catalogue never starts Ray."""
 
     def __init__(self, address: str, stack: ExitStack) -> None:
         self._address, self._stack = address, stack
         self._ray: Any = None
-        self._refusal: HubshipError | None = None
-        self._photos: dict[str, list[Any]] = {}
+        self._connection_error: HubshipError | None = None
+        self._photos: dict[str, list[Any]] = {}  # Ray's references to each sample's parcels, which models share
 
     def submit(self, state: State) -> Any:
         """Start the computing stages of one release on a worker, and return Ray's reference to their outputs."""
@@ -92,56 +97,63 @@ class _Cluster:
         return task.options(name=plan.source.name, **needs(ray.nodes(), plan.recipe.device)).remote(order)
 
     def wait(self, task: Any) -> shipping.Shipment:
+        """Return a task's shipment once it is ready, or raise the task's error."""
         ray = self._connect()
         try:
-            found: shipping.Shipment | HubshipError = ray.get(task)
+            outcome: shipping.Shipment | HubshipError = ray.get(task)
         except ray.exceptions.RayError as error:
             last_line = credentials.redact(str(error)).strip().splitlines()[-1]
             raise ServiceError(
                 f"The Ray task failed: {last_line[:400]}",
                 "Check the workers' memory, and that each has the same hubship installed. Then run the command again.",
             ) from None
-        if isinstance(found, HubshipError):
-            raise found
-        return found
+        if isinstance(outcome, HubshipError):
+            raise outcome
+        return outcome
 
     def _connect(self) -> Any:
-        if self._refusal:
-            raise type(self._refusal)(self._refusal.cause, self._refusal.remedy)
+        """Return the connected `ray` module. After one failure to connect, later calls fail at once."""
+        if self._connection_error:
+            raise type(self._connection_error)(self._connection_error.cause, self._connection_error.remedy)
         try:
             self._ray = self._ray or self._stack.enter_context(_connected(self._address))
         except HubshipError as error:
-            self._refusal = error
+            self._connection_error = error
             raise
         return self._ray
 
 
 def needs(nodes: Sequence[dict[str, Any]], device: str) -> dict[str, Any]:
-    """A GPU each where there are any. Otherwise two models a machine, so that one computes while the other loads."""
-    resources = [node["Resources"] for node in nodes if node["Alive"]]
-    on_gpus = [each for each in resources if each.get("GPU") and device != "cpu"]
-    if device.startswith("cuda") and not on_gpus:
+    """Return the Ray options that reserve resources for one model.
+
+    Each model gets a GPU if the cluster has any and `device` allows it. Otherwise two models share a machine, so that
+    one computes while the other loads.
+    """
+    live_nodes = [node["Resources"] for node in nodes if node["Alive"]]
+    gpu_nodes = [node for node in live_nodes if node.get("GPU") and device != "cpu"]
+    if device.startswith("cuda") and not gpu_nodes:
         raise InputError("The Ray cluster has no GPU.", "Start a GPU worker, or use --device auto.")
-    cores = int(min((each["CPU"] for each in on_gpus or resources if each.get("CPU")), default=1))
+    cores = int(min((node["CPU"] for node in gpu_nodes or live_nodes if node.get("CPU")), default=1))
     # Ray would give a task fewer threads than a serial run has, and the checks' figures would round differently.
     threads = {"OMP_NUM_THREADS": os.environ.get("OMP_NUM_THREADS") or str(cores), "OMP_WAIT_POLICY": "PASSIVE"}
-    share = {"num_gpus": 1, "num_cpus": 0} if on_gpus else {"num_cpus": max(1, cores // 2)}
+    share = {"num_gpus": 1, "num_cpus": 0} if gpu_nodes else {"num_cpus": max(1, cores // 2)}
     return share | {"runtime_env": {"env_vars": threads}}
 
 
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
-    if address == "local":  # a cluster runs anyone's code, so this one listens on the loopback interface only
+    """Yield the `ray` module, connected to `address`, and disconnect afterwards."""
+    if address == "local":  # A cluster runs anyone's code, so this one listens on the loopback interface only.
         os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     os.environ.setdefault("RAY_COLOR_PREFIX", "0")
     import ray
 
-    if ray.is_initialized():  # by the calling program, which keeps it
+    if ray.is_initialized():  # The calling program made this connection, so it stays open.
         yield ray
         return
     try:
-        if (where := urlsplit("//" + address.removeprefix("ray://"))).port:  # Ray itself would try for many minutes
-            socket.create_connection((where.hostname, where.port), timeout=15).close()
+        if (url := urlsplit("//" + address.removeprefix("ray://"))).port:  # Fail fast: Ray would retry for minutes.
+            socket.create_connection((url.hostname, url.port), timeout=15).close()
         # A new cluster's dashboard process queries the clouds' metadata addresses, whatever its settings say.
         with mock.patch("ray._private.services.start_api_server", return_value=(None, None)):
             ray.init(address, logging_level="ERROR")
