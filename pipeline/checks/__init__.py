@@ -1,1 +1,1 @@
-"""The five checks that prove a model's files equal to its source. `suite` runs them."""
+"""Prove with five checks that a model's files equal its source. `suite` runs them."""

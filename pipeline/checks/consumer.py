@@ -1,4 +1,7 @@
-"""`pipeline()`, with its defaults, gives the source's answers for the pixels of the verified processor."""
+"""Check that Transformers' `pipeline()`, with its defaults, gives the source's answers.
+
+The source is given the pixels of the published processor, which `pixels` checks separately.
+"""
 
 from typing import Any
 
@@ -12,39 +15,42 @@ from pipeline.models import preprocessing, pretrained, probes
 from pipeline.models.folders.base import processed_by
 
 TOLERANCE = 1e-3  # relative, so that unlikely classes count as much as likely ones
-TIES_ONLY = 2e-2
+TIES_ONLY = 2e-2  # a relative error up to this can change only answers that are nearly tied
 
 
 def check(subject: Subject) -> Finding:
     """Compare what `pipeline()` answers for one image with what the source does."""
     published = subject.published
-    found = preprocessing.read(published.preprocessing_settings())
+    steps = preprocessing.read(published.preprocessing_settings())
     # The image has the resized size already, since the default back end resizes a few levels away from PIL.
-    image = probes.image(*found.resize[::-1]) if found else probes.image(500, 375)
+    image = probes.image(*steps.resize[::-1]) if steps else probes.image(500, 375)
     if published.channels != 3:
         return _without_pipeline(subject, image)
     tag = "image-classification" if published.outputs else "image-feature-extraction"
     pipeline = pretrained.pipeline(tag, published.path, subject.device)
-    transform = published.published_transform() if found else processed_by(pipeline.image_processor, 3)
-    wanted = tracing.run(subject.reference, transform(image)[None].to(subject.device))
+    transform = published.published_transform() if steps else processed_by(pipeline.image_processor, 3)
+    expected = tracing.forward(subject.reference, transform(image)[None].to(subject.device))
     if published.outputs:
-        error, worst = _compare_probabilities(pipeline, image, tasks.of(subject.labels).activation(wanted))
+        error, failure = _compare_probabilities(pipeline, image, tasks.of(subject.labels).activation(expected))
         passed = "every output gets the source's probability"
     else:
-        got = pipeline(image, pool=True, return_tensors=True).flatten().float()
-        error = distance(got, wanted) / wanted.abs().max().item()
-        worst, passed = f"its embedding is off by {error:.1e} of the largest value", "it gives the source's embedding"
+        actual = pipeline(image, pool=True, return_tensors=True).flatten().float()
+        error = distance(actual, expected) / expected.abs().max().item()
+        failure, passed = f"its embedding is off by {error:.1e} of the largest value", "it gives the source's embedding"
     if not error <= TOLERANCE:
-        return Finding(Verdict.WRONG if error <= TIES_ONLY else Verdict.CHANGES_ANSWERS, worst, error)
+        return Finding(Verdict.WRONG if error <= TIES_ONLY else Verdict.CHANGES_ANSWERS, failure, error)
     return Finding(Verdict.SAME, f"from its own pixels {passed}, within a relative error of {error:.1e}", error)
 
 
 def _without_pipeline(subject: Subject, image: Image.Image) -> Finding:
-    """Check the Auto classes instead, which this model's consumers call since `pipeline()` makes every photo RGB."""
+    """Check the Auto classes instead, for a model whose input is not RGB.
+
+    Its users have to call those directly, since `pipeline()` converts every photo to RGB.
+    """
     pixels = subject.published.published_transform()(image)[None].to(subject.device)
     loaded, _ = subject.published.load_in_transformers()
-    got, wanted = (tracing.run(model, pixels) for model in (loaded, subject.reference))
-    error = distance(got, wanted) / wanted.abs().max().item()
+    actual, expected = (tracing.forward(model, pixels) for model in (loaded, subject.reference))
+    error = distance(actual, expected) / expected.abs().max().item()
     detail = f"pipeline() takes only RGB; the Auto classes' outputs are within a relative error of {error:.1e}"
     return Finding(Verdict.SAME if error <= TOLERANCE else Verdict.CHANGES_ANSWERS, detail, error)
 
@@ -54,13 +60,11 @@ def _compare_probabilities(pipeline: Any, image: Image.Image, scores: torch.Tens
     names = pipeline.model.config.id2label
     if len(names) != len(scores):
         return float("inf"), f"it answers with {len(names):,} outputs, and the source with {len(scores):,}"
-    # Sorted pairs, since someone else's repo may give two classes one name.
-    wanted = sorted((names[index], score) for index, score in enumerate(scores.tolist()))
-    got = sorted((answer["label"], answer["score"]) for answer in pipeline(image, top_k=len(names)))
-    theirs, ours = (torch.tensor([score for _, score in pairs]) for pairs in (wanted, got))
-    errors = (ours - theirs).abs() / theirs.clamp(min=1e-12)
+    # Compare sorted pairs rather than dicts, since someone else's repo may give two classes one name.
+    expected = sorted((names[index], score) for index, score in enumerate(scores.tolist()))
+    actual = sorted((answer["label"], answer["score"]) for answer in pipeline(image, top_k=len(names)))
+    expected_scores, actual_scores = (torch.tensor([score for _, score in pairs]) for pairs in (expected, actual))
+    errors = (actual_scores - expected_scores).abs() / expected_scores.clamp(min=1e-12)
     worst = int(errors.argmax())
-    return (
-        errors.max().item(),
-        f"it gives {got[worst][0]!r} {ours[worst]:.3g}, where the source gives {theirs[worst]:.3g}",
-    )
+    answer = f"{actual[worst][0]!r} {actual_scores[worst]:.3g}"
+    return errors.max().item(), f"it gives {answer}, where the source gives {expected_scores[worst]:.3g}"

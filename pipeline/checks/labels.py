@@ -1,4 +1,4 @@
-"""The label maps name the source's classes in its order, and invert each other."""
+"""Check that the label maps name the source's classes in its order, and invert each other."""
 
 from collections import defaultdict
 
@@ -8,13 +8,14 @@ from pipeline.tasks.base import Labels
 
 
 def check(subject: Subject) -> Finding:
+    """Compare the published `id2label` and `label2id` with the source's classes."""
     names, label2id = subject.published.label_maps()
     source = subject.labels
     if not source.are_known:
         if source.outputs and not labels.are_placeholders(names):
             return Finding(Verdict.UNTIDY, "it names classes, which cannot be checked: the source names none")
-        why = f"names none of its {source.outputs:,} outputs" if source.outputs else "has no head"
-        return Finding(Verdict.SAME, f"no labels are claimed, since the source {why}")
+        reason = f"names none of its {source.outputs:,} outputs" if source.outputs else "has no head"
+        return Finding(Verdict.SAME, f"no labels are claimed, since the source {reason}")
 
     order = source.label_set or ("the outputs, as placeholders" if source.placeholders else "the source")
     if labels.are_placeholders(names) and not source.placeholders:
@@ -28,14 +29,16 @@ def check(subject: Subject) -> Finding:
             if not any(labels.same_class(name, spelling) for spelling in spellings):
                 return Finding(Verdict.CHANGES_ANSWERS, respelled[-1])
 
-    if lost := [index for index, name in enumerate(names) if label2id.get(name) != index]:
+    if unmapped := [index for index, name in enumerate(names) if label2id.get(name) != index]:
         classes = defaultdict(list)
         for index, name in enumerate(names):
             classes[name].append(index)
-        shared = [f"; {name!r} names the classes {abridged(both)}" for name, both in classes.items() if len(both) > 1]
+        shared = [
+            f"; {name!r} names the classes {abridged(indices)}" for name, indices in classes.items() if len(indices) > 1
+        ]
         counts = f"label2id has {len(label2id):,} entries for {len(names):,} classes"
         return Finding(
-            Verdict.WRONG, f"{counts}, and does not lead back to class {abridged(lost)}{''.join(shared[:2])}"
+            Verdict.WRONG, f"{counts}, and does not lead back to class {abridged(unmapped)}{''.join(shared[:2])}"
         )
     if extra := label2id.keys() - names:
         return Finding(Verdict.UNTIDY, f"label2id has names that are no class: {abridged(extra)}")
@@ -47,7 +50,7 @@ def check(subject: Subject) -> Finding:
 
 
 def spellings_of(source: Labels) -> list[tuple[str, ...]]:
-    """For each class, the names that are exactly right, the usual one first."""
+    """Return, for each class, the names that count as exactly right, with the usual one first."""
     if source.label_set:
         return [(name, f"{name} ({synset})", synset) for synset, name in labels.classes(source.label_set).items()]
     return list(zip(source.names, labels.names_of(source), strict=True))

@@ -1,4 +1,4 @@
-"""Defines what a check is given, and what it answers."""
+"""Define what a check is given, and what it returns."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -18,12 +18,12 @@ from pipeline.tasks.base import Labels
 
 @dataclass(frozen=True)
 class Subject:
-    """A published model, and the source that it must equal."""
+    """A subject pairs a published model with the source that it must equal."""
 
     source: ModelFolder
     reference: Any  # the source as its own library loads it, in fp32 on the CPU; no check changes it
-    transform: Transform  # the source's
-    labels: Labels  # the source's
+    transform: Transform  # the source's preprocessing
+    labels: Labels  # the source's classes
     published: ModelFolder
     device: torch.device
 
@@ -36,37 +36,37 @@ class Subject:
 
     @property
     def crosses_formats(self) -> bool:
-        """Whether one of the two is in timm's format and the other in Transformers'."""
+        """Return whether one model is in timm's format and the other in Transformers'."""
         return self.source.format != self.published.format
 
     @property
     def in_timm(self) -> TimmFolder | None:
-        """One of the two that is in timm's format, the source if both are."""
-        return next((one for one in (self.source, self.published) if isinstance(one, TimmFolder)), None)
+        """Return the model that is in timm's format, if any. If both are, return the source."""
+        return next((model for model in (self.source, self.published) if isinstance(model, TimmFolder)), None)
 
     @property
     def in_transformers(self) -> TransformersFolder | None:
-        """One of the two that is in Transformers' format, the published one if both are."""
-        return next((one for one in (self.published, self.source) if isinstance(one, TransformersFolder)), None)
+        """Return the model that is in Transformers' format, if any. If both are, return the published one."""
+        return next((model for model in (self.published, self.source) if isinstance(model, TransformersFolder)), None)
 
     @property
     def family(self) -> Family | None:
-        """The family of the one in Transformers' format, if hubship has key rules for it."""
+        """Return the family of the model in Transformers' format, if hubship has key rules for it."""
         return families.known().get(self.in_transformers.config.get("model_type", "")) if self.in_transformers else None
 
 
 class Verdict(IntEnum):
-    """How much a difference matters, from none to the worst."""
+    """A verdict says how much a difference matters. Higher values are worse."""
 
     SAME = 0
     CLOSE = 1  # The other library cannot avoid the difference.
-    UNTIDY = 2  # No answer depends on it. It passes an audit, and fails a release of our own.
-    WRONG = 3  # Something is lost or inexact, but at most ties are decided otherwise.
+    UNTIDY = 2  # No answer depends on it. It passes `verify`, but fails a release that hubship builds.
+    WRONG = 3  # Something is lost or inexact, but only near ties can get another answer.
     CHANGES_ANSWERS = 4
 
 
 class Finding(NamedTuple):
-    """What one check found."""
+    """A finding is what one check returns."""
 
     verdict: Verdict
     detail: str

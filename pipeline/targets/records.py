@@ -1,24 +1,25 @@
-"""The records of an export and its check."""
+"""Define the records of an export and its check."""
 
 from pipeline.core.files import File
 from pipeline.core.records import Record
 
 
 class ExportCheck(Record):
-    """An export in its own runtime, against the verified model."""
+    """This record compares an export, run in its own runtime, with the verified model."""
 
     format: str  # the target's name
     ok: bool
     runtime: str
     storage: str
-    dataset: str | None  # None: the images are synthetic
+    dataset: str | None  # None if the images are synthetic
     images: int
     max_diff: float
     tolerance: float
-    changed: int | None  # top-1 answers; None without a head
+    changed: int | None  # the number of top-1 answers that differ, or None for a model without a head
 
     @property
     def detail(self) -> str:
+        """Return the result as one line of text."""
         images = f"{self.images:,} {'photos' if self.dataset else 'synthetic images'}"
         changed = f"; {self.changed} top-1 answers changed" if self.changed is not None else ""
         error = f"{self.max_diff:.1e}, where {self.tolerance:.1e} is allowed"
@@ -26,23 +27,23 @@ class ExportCheck(Record):
 
 
 class Exported(Record):
-    """One export."""
+    """This record holds one export's files and the result of its check."""
 
     check: ExportCheck
     files: dict[str, File]  # by their paths in the release
 
 
 class Exports(Record):
-    """Every export that was asked for, which may be none."""
+    """This record holds every export that was asked for, which may be none."""
 
     each: tuple[Exported, ...] = ()
 
     @property
     def checks(self) -> tuple[ExportCheck, ...]:
-        """The result of each one's check."""
-        return tuple(one.check for one in self.each)
+        """Return the result of each export's check."""
+        return tuple(export.check for export in self.each)
 
     @property
     def files(self) -> dict[str, File]:
-        """The files of them all, by their paths in the release."""
-        return {name: file for one in self.each for name, file in one.files.items()}
+        """Return the files of all exports, by their paths in the release."""
+        return {name: file for export in self.each for name, file in export.files.items()}

@@ -1,4 +1,4 @@
-"""Captures a model's graph with PyTorch's ONNX exporter. The ncnn export starts from such a graph too."""
+"""Capture a model's graph with PyTorch's ONNX exporter. The ncnn export starts from such a graph too."""
 
 import io
 import logging
@@ -15,7 +15,7 @@ from pipeline.targets.base import ExportError
 
 
 class PlainModel(torch.nn.Module):
-    """Wraps a model of either library so that it takes one tensor and returns one, as the exporters need."""
+    """This wraps a timm or Transformers model to take one tensor and return one, as the exporters need."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
@@ -23,6 +23,7 @@ class PlainModel(torch.nn.Module):
         self.eval()
 
     def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        """Return the model's logits, or its embedding if it has no head."""
         return output_of(self.model(pixel_values))
 
 
@@ -33,23 +34,23 @@ def program(model: PlainModel, pixels: torch.Tensor, **options: Any) -> torch.on
     """
     from onnxscript.ir.passes.common import ClearMetadataAndDocStringPass
 
-    _spell_attention_out(model)
+    _unfuse_attention(model)
     try:
         with _quietly(), _default_cudnn_precision():
             captured = torch.onnx.export(model, (pixels,), verbose=False, **options)
     except torch.onnx.OnnxExporterError as error:
-        # Its own text is a page of advice for PyTorch's developers.
+        # Report the root cause, since this error's own text is a page of advice for PyTorch's developers.
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
         machine_failures.raise_if_machine_failure(cause)
         raise ExportError(f"PyTorch's exporter says {str(cause).strip() or type(cause).__name__}") from error
     assert captured
-    ClearMetadataAndDocStringPass()(captured.model)  # each node holds the stack trace that made it
+    ClearMetadataAndDocStringPass()(captured.model)  # Each node holds a stack trace, with local paths.
     return captured
 
 
-def _spell_attention_out(model: Any) -> None:
+def _unfuse_attention(model: Any) -> None:
     """Switch the model to plain matrix products, since the exporter translates only some uses of fused attention."""
     for module in model.modules():
         if hasattr(module, "fused_attn"):  # timm's switch
@@ -60,7 +61,7 @@ def _spell_attention_out(model: Any) -> None:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Hide what the exporter warns of, which is measured afterwards, and the graph that it prints when it fails."""
+    """Hide the exporter's warnings, since the export is checked afterwards, and the graph it prints on failure."""
     before = logging.root.manager.disable
     logging.disable()
     try:
@@ -72,12 +73,15 @@ def _quietly() -> Iterator[None]:
 
 @contextmanager
 def _default_cudnn_precision() -> Iterator[None]:
-    """Undo any `fp32_precision` of cuDNN for a while, since the exporter fails on it. Nothing runs on a GPU here."""
+    """Reset cuDNN's `fp32_precision` temporarily, since the exporter fails if it is set.
+
+    This changes no result, because nothing runs on a GPU here.
+    """
     cudnn: Any = torch.backends.cudnn
     conv, rnn = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
     try:
         allowed = cudnn.allow_tf32
-    except RuntimeError:  # torch refuses to tell where the older switch disagrees with these two
+    except RuntimeError:  # torch raises if the older `allow_tf32` switch disagrees with these two settings.
         allowed = rnn != "tf32" or conv != "tf32"
     cudnn.allow_tf32 = True
     try:

@@ -41,10 +41,8 @@ class Agreement:
             return usual
         # No runtime can come closer to PyTorch than PyTorch comes to the exact result.
         with devices.full_precision():
-            exact, rounded = (
-                tracing.run(self.model, self.worst_image.double()),
-                tracing.run(self.model, self.worst_image),
-            )
+            exact = tracing.forward(self.model, self.worst_image.double())
+            rounded = tracing.forward(self.model, self.worst_image)
         return max(usual, features.FP32_NOISE_FACTOR * (exact - rounded).abs().max().item())
 
 

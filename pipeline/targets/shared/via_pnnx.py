@@ -1,4 +1,4 @@
-"""Converts a PyTorch model to ncnn's files with the pnnx program."""
+"""Convert a PyTorch model to ncnn's files with the pnnx program."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ def convert(model: PlainModel, pixels: torch.Tensor, param: Path) -> None:
     """Write `param` and its `.bin`, fixed to the size of one image of `pixels`."""
     import pnnx
 
-    # Not `pnnx.convert`, which ignores failures, runs the Python that it generates, and leaves its files about.
+    # `pnnx.convert` is avoided: it ignores failures, runs the Python that it generates, and leaves files behind.
     with tempfile.TemporaryDirectory(dir=param.parent) as scratch:
         _save_for_pnnx(model, pixels[:1], Path(scratch, "model.onnx"))
         shape = ",".join(map(str, pixels[:1].shape))
@@ -32,15 +32,15 @@ def convert(model: PlainModel, pixels: torch.Tensor, param: Path) -> None:
             machine_failures.raise_if_killed("pnnx", status)
             raise ExportError(f"pnnx ended with status {status}")
         try:
-            written = ncnn.read(Path(scratch, "model.ncnn.param"))
-            _fix_shapes(written, pixels[0])
+            converted = ncnn.read(Path(scratch, "model.ncnn.param"))
+            _fix_shapes(converted, pixels[0])
         except (InputError, runtime.RefusedError) as error:
             machine_failures.raise_if_machine_failure(error)
             reason = str(error).partition("\n")[0].rpartition(": ")[2].rstrip(".")
             raise ExportError(f"pnnx wrote what ncnn cannot run ({reason})") from error
-    entry = written[INPUT]
-    entry["c"], entry["h"], entry["w"] = pixels.shape[1:]
-    written.write(param)
+    input_layer = converted[INPUT]
+    input_layer["c"], input_layer["h"], input_layer["w"] = pixels.shape[1:]
+    converted.write(param)
 
 
 def _save_for_pnnx(model: PlainModel, image: torch.Tensor, path: Path) -> None:
@@ -49,22 +49,27 @@ def _save_for_pnnx(model: PlainModel, image: torch.Tensor, path: Path) -> None:
 
     program = capture.program(model, image)
     for_pnnx.rewrite(program.model)
-    program.save(path, external_data=True)  # or pnnx would copy the weights with each pass over the graph
+    program.save(path, external_data=True)  # Otherwise pnnx would copy the weights in each pass over the graph.
 
 
-def _fix_shapes(written: ncnn.Model, image: torch.Tensor) -> None:
-    """Give each reshape fixed sides. One that looks them up in a second input takes a hundred times as long."""
-    dynamic = [n for n, layer in enumerate(written.layers) if layer.type == "Reshape" and len(layer.inputs) > 1]
+def _fix_shapes(model: ncnn.Model, image: torch.Tensor) -> None:
+    """Give each dynamic Reshape layer, in place, the fixed shape that it has for `image`.
+
+    A Reshape that reads its shape from a second input takes a hundred times as long.
+    """
+    dynamic = [n for n, layer in enumerate(model.layers) if layer.type == "Reshape" and len(layer.inputs) > 1]
     if not dynamic:
         return
-    with written.loaded() as loaded:
+    with model.loaded() as loaded:
         loaded.feed({INPUT: image.numpy()})
-        for place in dynamic:
-            old = written.layers[place]
-            written.layers[place] = new = Layer(old.type, old.name, old.inputs[:1], old.outputs)
+        for index in dynamic:
+            old = model.layers[index]
+            model.layers[index] = new = Layer(old.type, old.name, old.inputs[:1], old.outputs)
             shape = loaded.shape(old.outputs[0])
             for axis, side in zip("whdc" if len(shape) == 4 else "whc", reversed(shape), strict=False):
                 new[axis] = side
-    used = {OUTPUT, *(name for layer in written.layers for name in layer.inputs)}
-    for layer in (layer for layer in written.layers if layer.type == "Split"):
-        layer.outputs = [name for name in layer.outputs if name in used] or layer.outputs[:1]
+    # Drop the outputs of Split layers that only supplied those shapes.
+    used = {OUTPUT, *(name for layer in model.layers for name in layer.inputs)}
+    for layer in model.layers:
+        if layer.type == "Split":
+            layer.outputs = [name for name in layer.outputs if name in used] or layer.outputs[:1]
