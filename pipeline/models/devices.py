@@ -1,4 +1,4 @@
-"""Choosing a device, and computing on it in true fp32."""
+"""Choose the devices to compute on, and compute in true fp32."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,11 @@ def choose(setting: str) -> torch.device:
 
 
 def choose_all(setting: str) -> list[torch.device]:
-    """Return every GPU that PyTorch can compute on, unless the setting names one. For `auto`, the CPU stands in."""
+    """Return the devices that the setting stands for.
+
+    `auto` and `cuda` mean every GPU that PyTorch can compute on, and `cuda:N` means one. If none is usable, `auto`
+    falls back to the CPU and the others raise.
+    """
     if setting == "cpu" or (setting == "auto" and not torch.cuda.is_available()):
         return [torch.device("cpu")]
     first, count = int(setting.partition(":")[2] or 0), torch.cuda.device_count()
@@ -38,30 +42,39 @@ def choose_all(setting: str) -> list[torch.device]:
 
 
 def _has_kernels(index: int) -> bool:
-    """Return whether PyTorch was built for this GPU. It calls any GPU available, and fails at the first operation."""
+    """Return whether this build of PyTorch has kernels for the GPU.
+
+    PyTorch reports any GPU as available, and fails only at the first operation.
+    """
     try:
         major, minor = torch.cuda.get_device_capability(index)
-    except RuntimeError, AssertionError:  # the first use of the GPU reports this in full
+    except RuntimeError, AssertionError:  # The first use of the GPU reports this error in full.
         return True
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list()))
     # Machine code runs within its own generation, and PTX is compiled for any later one. AMD's builds list neither.
     return not built or any(
-        (int(their_major), int(their_minor)) <= (major, minor) and (kind == "compute" or int(their_major) == major)
-        for kind, their_major, their_minor in built
+        (int(built_major), int(built_minor)) <= (major, minor) and (kind == "compute" or int(built_major) == major)
+        for kind, built_major, built_minor in built
     )
 
 
-def half_precision(places: Sequence[torch.device]) -> torch.dtype | None:
-    """The half precision that these devices have instructions for. Emulated, it is several times slower than fp32."""
-    if places[0].type == "cuda":  # fp16 rounds eight times finer than bf16, and an overflow is rerun in fp32
-        return torch.float16 if all(torch.cuda.get_device_capability(place) >= (7, 0) for place in places) else None
+def half_precision(devices: Sequence[torch.device]) -> torch.dtype | None:
+    """Return the half-precision dtype that these devices support in hardware, or None.
+
+    Emulated half precision is several times slower than fp32.
+    """
+    if devices[0].type == "cuda":  # fp16 rounds eight times finer than bf16, and an overflow is rerun in fp32
+        return torch.float16 if all(torch.cuda.get_device_capability(device) >= (7, 0) for device in devices) else None
     native = torch.cpu.get_capabilities().get("avx512_bf16") and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return torch.bfloat16 if native else None
 
 
 @contextmanager
 def full_precision() -> Iterator[None]:
-    """Infer without TF32, which cuDNN uses by default, and without what a calling program may have enabled."""
+    """Compute without gradients and in true fp32, and restore the previous settings afterwards.
+
+    This turns off TF32, which cuDNN uses by default, and any lower `fp32_precision` that a calling program has set.
+    """
     root: Any = torch.backends
     cudnn, onednn = root.cudnn, root.mkldnn
     backends = (root.cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn)

@@ -1,4 +1,8 @@
-"""Label sets. A class is its WordNet synset; names are for display, and ImageNet's are not unique."""
+"""Identify and name a model's classes.
+
+In a label set such as ImageNet's, a class is identified by its WordNet synset. Names are only for display, and
+ImageNet's are not unique.
+"""
 
 import re
 from collections import Counter
@@ -14,43 +18,46 @@ from pipeline.tasks.base import Labels
 
 @cache
 def classes(label_set: str) -> dict[str, str]:
-    """Synset to ImageNet's description, in the order of the head's outputs."""
+    """Return ImageNet's description of each synset, in the order of the head's outputs."""
     return dict(ImageNetInfo(label_set).label_descriptions(as_dict=True))
 
 
 def display_names(label_set: str) -> list[str]:
-    """One distinct name per class. A shared description gains its synset: `crane (n02012849)`."""
+    """Return a distinct name for each class. A shared description gains its synset: `crane (n02012849)`."""
     described = classes(label_set)
     return distinct(list(described.values()), described)
 
 
-def distinct(names: Sequence[str], marks: Iterable[object]) -> list[str]:
+def distinct(names: Sequence[str], suffixes: Iterable[object]) -> list[str]:
+    """Return the names, with the corresponding suffix added in brackets to each one that occurs more than once."""
     uses = Counter(names)
-    return [name if uses[name] == 1 else f"{name} ({mark})" for name, mark in zip(names, marks, strict=True)]
+    return [name if uses[name] == 1 else f"{name} ({suffix})" for name, suffix in zip(names, suffixes, strict=True)]
 
 
 def names_of(labels: Labels) -> list[str]:
-    """As they are published; none for a model without known classes."""
+    """Return the class names as they are published, or an empty list if the classes are unknown."""
     return display_names(labels.label_set) if labels.label_set else distinct(labels.names, range(len(labels.names)))
 
 
 def placeholders(count: int) -> list[str]:
+    """Return the names that Transformers gives to unnamed classes: `LABEL_0`, `LABEL_1` and so on."""
     return [f"LABEL_{index}" for index in range(count)]
 
 
 def are_placeholders(names: Iterable[str]) -> bool:
+    """Return whether every name is like `LABEL_0`, which is also true if there are no names."""
     return all(re.fullmatch(r"LABEL_\d+", name) for name in names)
 
 
 def in_config(config: Mapping[str, Any]) -> list[str]:
-    """The names in a `config.json` of either library."""
+    """Return the class names in a `config.json` of timm or Transformers, in the order of the outputs."""
     nested = config.get("pretrained_cfg") or {}
     names = config.get("label_names") or nested.get("label_names") or config.get("labels") or config.get("id2label")
     if isinstance(names, dict):
         if gaps := set(map(str, range(len(names)))) - names.keys():
             raise InputError(f"The model's config has no name for class {min(gaps)}.", "Correct its labels.")
         names = [names[str(index)] for index in range(len(names))]
-    described = config.get("label_descriptions") or {}  # beside names that are only synsets
+    described = config.get("label_descriptions") or {}  # timm stores these beside names that are only synsets.
     return [
         f"{described[name]} ({name})" if re.fullmatch("n[0-9]{8}", name) and name in described else name
         for name in map(str, names or ())
@@ -63,7 +70,10 @@ def are_independent(config: Mapping[str, Any]) -> bool:
 
 
 def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
-    """With `by_size`, an unnamed head of an ImageNet's size is that ImageNet's, which is timm's own rule."""
+    """Return the labels of a head with these names, recognising an ImageNet label set where they spell one.
+
+    With `by_size`, a head that has no names and the size of an ImageNet label set is taken for that set, as timm does.
+    """
     label_set = infer_imagenet_subset({"num_classes": outputs})
     if not outputs or are_placeholders(names):
         return Labels(outputs=outputs, label_set=label_set if by_size and not names else None)
@@ -80,7 +90,7 @@ def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
 
 
 def from_option(given: str | Sequence[str], outputs: int) -> Labels:
-    """`given` is a label set or names."""
+    """Return the labels that `--labels` gives, as the name of a label set or as a list of class names."""
     names = list(classes(given)) if isinstance(given, str) else given
     if len(names) != outputs:
         may_have_a_title = 0 < len(names) - outputs < 4
@@ -93,13 +103,15 @@ def from_option(given: str | Sequence[str], outputs: int) -> Labels:
 
 
 def same_class(a: str, b: str) -> bool:
-    """Whether two names can mean one class. Many repos cut ImageNet's to the first word or phrase."""
+    """Return whether two names can mean one class. Many repos cut ImageNet's names at the first comma."""
     return a == b or first_name(a) == first_name(b)
 
 
 def plain(name: str) -> str:
+    """Return a name in a form for comparison: in lower case, with single spaces and without a trailing synset."""
     return re.sub(r"[\s_-]+", " ", re.sub(r" \(n[0-9]{8}\)$", "", name)).strip().casefold()
 
 
 def first_name(name: str) -> str:
+    """Return the first of a name's comma-separated synonyms, normalised by `plain`."""
     return plain(name.partition(",")[0])

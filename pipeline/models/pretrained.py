@@ -1,4 +1,4 @@
-"""A folder, loaded by Transformers the way that its consumers load it. No code from it, or from the Hub, is run."""
+"""Load a folder with Transformers as its users do, but never run code from the folder or from the Hub."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,46 +10,49 @@ import transformers
 from transformers.utils import logging
 
 # A config can name an attention kernel on the Hub, which Transformers would download and run.
-_OWN_ATTENTION = {"attn_implementation": None}
-_OWN_CODE_ONLY = _OWN_ATTENTION | {"use_kernels": False}  # on a GPU, it would do so for the activations unasked
+_BUILT_IN_ATTENTION = {"attn_implementation": None}
+# On a GPU it would also download kernels for the activations, without being asked.
+_BUILT_IN_CODE_ONLY = _BUILT_IN_ATTENTION | {"use_kernels": False}
 
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Without the loading bar, and without warnings about what the checks report themselves."""
+    """Hide Transformers' loading bar, and its warnings about problems that the checks report themselves."""
 
-    def hidden(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def disabled_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return factory(*args, **kwargs | {"disable": True})
 
-    before, verbosity = logging.set_tqdm_hook(hidden), logging.get_verbosity()
+    previous_hook, verbosity = logging.set_tqdm_hook(disabled_bar), logging.get_verbosity()
     logging.set_verbosity_error()
     try:
         yield
     finally:
-        logging.set_tqdm_hook(before)
+        logging.set_tqdm_hook(previous_hook)
         logging.set_verbosity(verbosity)
 
 
 def config(folder: Path) -> Any:
-    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_OWN_ATTENTION)
+    """Return the folder's config, as `AutoConfig` loads it."""
+    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_BUILT_IN_ATTENTION)
 
 
 def model_and_report(folder: Path, auto_class: str, **settings: Any) -> tuple[Any, dict[str, Any]]:
-    """The model, and Transformers' report of the keys that did not load."""
+    """Return the model as the Auto class loads it, and Transformers' report of the keys that did not load."""
     with _quietly():
         model, report = getattr(transformers, auto_class).from_pretrained(
-            folder, output_loading_info=True, trust_remote_code=False, **_OWN_CODE_ONLY, **settings
+            folder, output_loading_info=True, trust_remote_code=False, **_BUILT_IN_CODE_ONLY, **settings
         )
     return model, report
 
 
 def processor(folder: Path) -> Any:
-    # The PIL back end is the one whose pixels are timm's.
+    """Return the folder's image processor with the PIL back end, whose pixels equal timm's."""
     return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
 
 
 def pipeline(task: str, folder: Path, device: torch.device) -> Any:
+    """Return Transformers' `pipeline()` for the folder, with its default image processor."""
     with _quietly():
         return transformers.pipeline(
-            task, str(folder), device=device, trust_remote_code=False, model_kwargs=dict(_OWN_CODE_ONLY)
+            task, str(folder), device=device, trust_remote_code=False, model_kwargs=dict(_BUILT_IN_CODE_ONLY)
         )

@@ -1,4 +1,4 @@
-"""Synthetic probe images, the same on every run."""
+"""Generate synthetic test images that are the same on every run."""
 
 from collections.abc import Callable, Iterator
 
@@ -6,32 +6,38 @@ import numpy as np
 import torch
 from PIL import Image
 
-PIXEL_TOLERANCE = 1e-5  # float rounding; one level of 255 is about 2e-2
+PIXEL_TOLERANCE = 1e-5  # allows for float rounding; after normalisation, one level of 255 is about 2e-2
 
 
 def image(width: int, height: int) -> Image.Image:
-    """Smooth colour under noise: the noise shows any shift or other filter, the colour any other framing."""
-    random = np.random.RandomState(width * 10_000 + height)  # the one generator whose stream never changes
+    """Return an RGB image of smooth colours overlaid with noise.
+
+    The noise reveals a shift or a different resampling filter, and the colours reveal a different resize or crop.
+    """
+    random = np.random.RandomState(width * 10_000 + height)  # NumPy never changes this generator's stream.
     coarse = Image.fromarray(random.randint(0, 256, (6, 6, 3), dtype=np.uint8))
     noise = Image.fromarray(random.randint(0, 256, (height, width, 3), dtype=np.uint8))
     return Image.blend(coarse.resize((width, height), Image.Resampling.BICUBIC), noise, 0.25)
 
 
 def with_channels(image: Image.Image, channels: int) -> Image.Image | torch.Tensor:
-    """An RGB image as a model's input. No photo has any other number than 1 or 3, so there the colours repeat."""
+    """Convert an RGB image to the number of channels that a model takes.
+
+    For any number other than 1 or 3, which no photo has, return a tensor in which the colour channels repeat.
+    """
     if channels in (1, 3):
         return image if channels == 3 else image.convert("L")
     return torch.from_numpy(np.asarray(image)[..., [n % 3 for n in range(channels)]]).permute(2, 0, 1) / 255
 
 
 def batch(transform: Callable[[Image.Image], torch.Tensor]) -> torch.Tensor:
-    """A landscape and a portrait, as a model's input."""
+    """Return a batch of one landscape and one portrait image, preprocessed by `transform`."""
     return torch.stack([transform(image(*size)) for size in ((500, 375), (333, 500))])
 
 
 def of_many_shapes(edge: int) -> Iterator[Image.Image]:
-    """For a transform that resizes the shortest edge to `edge`."""
-    # Twice the resized size, so that each axis meets all four remainders of (resized - crop) % 4.
+    """Yield images whose sizes exercise a transform that resizes the shortest edge to `edge`."""
+    # These are twice the resized size, and give each axis all four remainders of (resized - crop) % 4.
     for extra in range(4):
         yield image(2 * (edge + 60 + extra), 2 * edge)
         yield image(2 * edge, 2 * (edge + 60 + extra))

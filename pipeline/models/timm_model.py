@@ -1,4 +1,4 @@
-"""Builds timm models, without spending time on initial weights."""
+"""Build and load timm models, without spending time on random initial weights."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,16 +15,16 @@ from pipeline.formats import legacy_checkpoint
 from pipeline.models.families.family import Family
 from pipeline.models.records import Blueprint
 
-# Of `create_model`: these say where weights come from, and nothing about the network.
+# These arguments of `create_model` say where weights come from, and nothing about the network.
 LOADING_ARGUMENTS = frozenset(
     {"pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir"}
 )
 
-_RANDOM = {"normal_", "uniform_", "kaiming_uniform_", "trunc_normal_"}
+_RANDOM_INITIALISERS = {"normal_", "uniform_", "kaiming_uniform_", "trunc_normal_"}
 
 
 class _Uninitialised(TorchFunctionMode):
-    """What would be random is NaN, so that a tensor which no file fills cannot pass for trained."""
+    """This mode fills tensors with NaN instead of random numbers, so that one left unloaded is noticed."""
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = func.__name__, kwargs or {}
@@ -32,37 +32,40 @@ class _Uninitialised(TorchFunctionMode):
             tensor = args[0] if args else kwargs["tensor"]
             if tensor.is_meta or name == "erfinv_":
                 return tensor
-            if name in _RANDOM:
+            if name in _RANDOM_INITIALISERS:
                 tensor.detach().fill_(torch.nan)
                 return tensor
         return func(*args, **kwargs)
 
 
 def build(blueprint: Blueprint, device: str = "meta") -> Any:
-    """The model's structure. On the meta device it takes no memory."""
+    """Return the model without trained weights. On the meta device, which is the default, it takes no memory."""
     with torch.random.fork_rng(devices=[]), torch.device(device), _Uninitialised():
         cfg = dict(blueprint.pretrained_cfg)
         return timm.create_model(blueprint.architecture, pretrained_cfg=cfg, **blueprint.model_args).eval()
 
 
-def may_belong_to(architecture: str, among: Iterable[Family]) -> bool:
-    """Spares building what timm defines in a module that none of these families names."""
+def may_belong_to(architecture: str, families: Iterable[Family]) -> bool:
+    """Return whether the architecture could be in one of the families, without building it.
+
+    It cannot if timm defines it in a module that none of them names.
+    """
     module = timm.models.model_entrypoint(architecture).__module__
     return not module.startswith("timm.") or any(
-        defining_module(architecture) in one.timm_modules.split() for one in among
+        defining_module(architecture) in family.timm_modules.split() for family in families
     )
 
 
 def defining_module(architecture: str) -> str:
-    """The name of the module that defines it."""
+    """Return the last part of the name of the module that defines the architecture, such as `resnet`."""
     return str(timm.models.model_entrypoint(architecture).__module__.rpartition(".")[2])
 
 
 def load(name: str, weights: Path) -> Any:
-    """The model as timm's own loader builds it. This is the reference that a release must equal."""
+    """Return the model as timm's own loader builds it. This is the reference that a release must equal."""
     try:
         with legacy_checkpoint.repacked(weights) as readable:  # some tags' files date from before PyTorch 1.6
-            return _pretrained(name, pretrained_cfg_overlay={"file": str(readable)})
+            return _load_pretrained(name, pretrained_cfg_overlay={"file": str(readable)})
     except (RuntimeError, ValueError, SafetensorError, UnpicklingError) as error:
         raise InputError(
             f"The source's weights do not load into {name}: {str(error)[:600]}",
@@ -71,19 +74,21 @@ def load(name: str, weights: Path) -> Any:
 
 
 def load_folder(folder: Path) -> Any:
-    return _pretrained(f"local-dir:{folder}")
+    """Return the model that timm loads from a folder in its own format."""
+    return _load_pretrained(f"local-dir:{folder}")
 
 
 def with_tensors(blueprint: Blueprint, tensors: Iterable[tuple[str, torch.Tensor]]) -> Any:
-    """Buffers that timm derives for itself are not taken from `tensors`."""
+    """Return the model on the CPU with these tensors loaded, except for buffers that timm computes itself."""
     model = build(blueprint, "cpu")
     derived = dict(model.named_buffers()).keys() - model.state_dict().keys()
     model.load_state_dict({key: tensor for key, tensor in tensors if key not in derived})
     return model
 
 
-def _pretrained(name: str, **settings: Any) -> Any:
-    # A few models draw numbers in other ways, which must not disturb a calling program's generator.
+def _load_pretrained(name: str, **settings: Any) -> Any:
+    """Load a model with timm, and raise if any parameter was left unloaded or is NaN."""
+    # A few models still draw random numbers in other ways, which must not disturb a calling program's generator.
     with torch.random.fork_rng(devices=[]), _Uninitialised():
         model = timm.create_model(name, pretrained=True, **settings).eval()
     for key, parameter in model.named_parameters():

@@ -1,4 +1,4 @@
-"""Writes a model folder in timm's format, in a way that Transformers loads too."""
+"""Write a model folder in timm's format that Transformers can load too."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -24,16 +24,17 @@ def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool = Fa
     default = timm.get_pretrained_cfg(blueprint.architecture)
     if cfg.get("fixed_input_size") and not (default and list(default.input_size[1:]) == cfg["input_size"][1:]):
         model_args.setdefault("img_size", cfg["input_size"][1:])
-    if not names and infer_imagenet_subset(cfg):  # or both libraries would give the outputs ImageNet's names
+    if not names and infer_imagenet_subset(cfg):  # Otherwise both libraries would assume ImageNet's classes.
         names = labels.placeholders(cfg["num_classes"])
     model_args.pop("num_classes", None)  # Transformers passes its own, and would raise
     model, architecture = timm_model.build(blueprint), blueprint.architecture
-    if default and cfg.get("tag") not in (None, default.tag):  # a few builders look at the tag
+    if default and cfg.get("tag") not in (None, default.tag):  # A few builders' shapes depend on the tag.
         as_default = default.to_dict() | {"num_classes": cfg["num_classes"]}
         untagged = timm_model.build(
             Blueprint(architecture=architecture, model_args=model_args, pretrained_cfg=as_default)
         )
-        architecture += f".{cfg['tag']}" * (_shapes(untagged) != _shapes(model))
+        if _shapes(untagged) != _shapes(model):
+            architecture += f".{cfg['tag']}"
     return {
         "model_type": "timm_wrapper",
         "architecture": architecture,
@@ -62,11 +63,11 @@ def write(
 
     The stages take the folder as their reference, so nothing later would notice a difference.
     """
-    single = in_fp32(state)
+    fp32_state = in_fp32(state)
     write_json(folder / CONFIG, config(blueprint, names, independent=independent))
-    save_safetensors(folder / WEIGHTS, single)
+    save_safetensors(folder / WEIGHTS, fp32_state)
     loaded = timm_model.load_folder(folder).state_dict()
-    if changed := [key for key, tensor in single.items() if not same_bits(tensor, loaded[key].to(tensor.dtype))]:
+    if changed := [key for key, tensor in fp32_state.items() if not same_bits(tensor, loaded[key].to(tensor.dtype))]:
         raise CheckError(f"timm changes {changed[0]} as it loads these weights.", "Check the input size and --arch.")
     return ModelFiles(folder=folder, files={name: File.at(folder / name) for name in (CONFIG, WEIGHTS)})
 

@@ -1,4 +1,4 @@
-"""A model with another number of input channels, another head, or other preprocessing."""
+"""Adapt a model to another number of input channels, another head, or other preprocessing."""
 
 import statistics
 from collections.abc import Mapping
@@ -16,60 +16,71 @@ from pipeline.recipe import Configure
 from pipeline.sources.records import Origin
 
 
-def run(work: Path, origin: Origin, model: ModelFiles, settings: Configure) -> Origin:
+def adapt(work: Path, origin: Origin, model: ModelFiles, settings: Configure) -> Origin:
     """Write the adapted model into `work`, and return the origin with that as `local` and with notes on the changes."""
     as_timm = settings.model_copy(update={"format": "timm"})
     source = description.describe(origin.id, model, as_timm, is_classifier=bool(origin.training))
-    cfg, given, notes = source.blueprint.pretrained_cfg, settings.preprocessing(), list(origin.notes)
-    had_channels, had_classes = cfg["input_size"][0], cfg["num_classes"]
-    channels, classes = settings.in_chans or had_channels, settings.num_classes or had_classes
-    for setting, values in given.items():
+    cfg, overrides, notes = source.blueprint.pretrained_cfg, settings.preprocessing(), list(origin.notes)
+    old_channels, old_classes = cfg["input_size"][0], cfg["num_classes"]
+    channels, classes = settings.in_chans or old_channels, settings.num_classes or old_classes
+    for setting, values in overrides.items():
         if setting in ("mean", "std") and len(values) not in (1, channels):
-            raise InputError(f"configure.{setting} has {len(values)} values for {channels} channels.", "Give one each.")
+            raise InputError(
+                f"configure.{setting} has {len(values)} values for {channels} channels.", "Give one value per channel."
+            )
     state, names = dict(conversion.load_in_timm(source, model).state_dict()), labels.names_of(source.labels)
-    blueprint = with_classes(with_preprocessing(source.blueprint, given), classes)
-    if given:
-        notes.append(f"The recipe sets the {', '.join(given)}.")
-    untrained = classes != had_classes and (had_classes, classes) != (1001, 1000)
+    blueprint = with_classes(with_preprocessing(source.blueprint, overrides), classes)
+    if overrides:
+        notes.append(f"The recipe sets the {', '.join(overrides)}.")
+    # Going from 1001 classes to 1000 only drops the background class, so the head stays trained.
+    untrained = classes != old_classes and (old_classes, classes) != (1001, 1000)
 
-    with explained(f"{origin.id} cannot be adapted so", "Check --in-chans, --num-classes and the recipe."):
-        if channels != had_channels:
+    with explained(f"{origin.id} cannot be adapted as requested", "Check --in-chans, --num-classes and the recipe."):
+        if channels != old_channels:
             for key in (f"{name}.weight" for name in layers(cfg, "first_conv")):
-                state[key] = adapt_input_conv(channels, state[key], base_chans=had_channels)
+                state[key] = adapt_input_conv(channels, state[key], base_chans=old_channels)
             blueprint = with_channels(blueprint, channels)
-            notes.append(f"The first convolution was adapted from {had_channels} input channels to {channels}.")
+            notes.append(f"The first convolution was adapted from {old_channels} input channels to {channels}.")
         if untrained:
-            state, names = state | _new_head(_head(blueprint)), []
+            state, names = state | _new_head(_head_shapes(blueprint)), []
             notes.append(f"The head of {classes:,} classes is new and untrained.")
-        elif classes != had_classes:
-            state, names = state | {key: state[key][1:] for key in _head(blueprint)}, names[1:]
+        elif classes != old_classes:
+            state, names = state | {key: state[key][1:] for key in _head_shapes(blueprint)}, names[1:]
             notes.append("The background class was dropped.")
         local = timm_writer.write(work, blueprint, names, state, independent=source.labels.independent)
-    adapted = origin.adapted or (channels, classes) != (had_channels, had_classes)
+    adapted = origin.adapted or (channels, classes) != (old_channels, old_classes)
     return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": adapted, "untrained": untrained})
 
 
 def layers(cfg: Mapping[str, Any], role: str) -> list[str]:
-    """The names of the `first_conv` or the `classifier`, of which some models have two."""
+    """Return the layer names that a `pretrained_cfg` gives for `first_conv` or `classifier`. Some models have two."""
     names = cfg.get(role)
     return list(names) if names and isinstance(names, list | tuple) else [str(names)]
 
 
-def with_preprocessing(blueprint: Blueprint, stated: Mapping[str, Any]) -> Blueprint:
-    cfg = blueprint.pretrained_cfg | dict(stated)
+def with_preprocessing(blueprint: Blueprint, overrides: Mapping[str, Any]) -> Blueprint:
+    """Return the blueprint with these preprocessing settings, and its number of channels unchanged.
+
+    Any override drops timm's test-time settings and `pool_size`, which may no longer hold.
+    """
+    cfg = blueprint.pretrained_cfg | dict(overrides)
     cfg["input_size"] = [blueprint.pretrained_cfg["input_size"][0], *cfg["input_size"][-2:]]
-    kept = {key: value for key, value in cfg.items() if not (stated and key.startswith(("test_", "pool_size")))}
+    kept = {key: value for key, value in cfg.items() if not (overrides and key.startswith(("test_", "pool_size")))}
     return with_channels(blueprint.model_copy(update={"pretrained_cfg": kept}), cfg["input_size"][0], spread=False)
 
 
 def with_channels(blueprint: Blueprint, channels: int, *, spread: bool = True) -> Blueprint:
-    """One channel stands for all, so it gets their average. More repeat them, as the convolution's weights do."""
+    """Return the blueprint for this number of input channels, with a mean and a std for each.
+
+    A single channel gets the average of the old values. More channels repeat them, as the first convolution's weights
+    do. Without `spread`, only a lone value is repeated, and longer lists stay as they are.
+    """
     cfg = dict(blueprint.pretrained_cfg)
     for key in ("mean", "std"):
         values = list(cfg[key])
         if spread or len(values) == 1:
             cfg[key] = [round(statistics.fmean(values), 6)] if channels == 1 else (values * channels)[:channels]
-    for key in (key for key in ("input_size", "test_input_size", "min_input_size") if key in cfg):
+    for key in cfg.keys() & {"input_size", "test_input_size", "min_input_size"}:
         cfg[key] = [channels, *cfg[key][1:]]
     others = {key: value for key, value in blueprint.model_args.items() if key != "in_chans"}
     model_args = others | ({"in_chans": channels} if channels != 3 else {})
@@ -77,14 +88,18 @@ def with_channels(blueprint: Blueprint, channels: int, *, spread: bool = True) -
 
 
 def with_classes(blueprint: Blueprint, classes: int) -> Blueprint:
+    """Return the blueprint with a head of this many classes."""
     return blueprint.model_copy(update={"pretrained_cfg": blueprint.pretrained_cfg | {"num_classes": classes}})
 
 
-def _head(blueprint: Blueprint) -> dict[str, torch.Size]:
+def _head_shapes(blueprint: Blueprint) -> dict[str, torch.Size]:
     heads = tuple(f"{name}." for name in layers(blueprint.pretrained_cfg, "classifier"))
     return {key: t.shape for key, t in timm_model.build(blueprint).state_dict().items() if key.startswith(heads)}
 
 
 def _new_head(shapes: Mapping[str, torch.Size]) -> dict[str, torch.Tensor]:
-    generator = torch.Generator().manual_seed(0)  # the same inputs give the same bytes
-    return {key: torch.randn(shape, generator=generator) * 0.02 * (len(shape) > 1) for key, shape in shapes.items()}
+    """Return small random weights and zero biases. They are seeded, so that the same inputs give the same bytes."""
+    generator = torch.Generator().manual_seed(0)
+    return {
+        key: torch.randn(shape, generator=generator) * (0.02 if len(shape) > 1 else 0) for key, shape in shapes.items()
+    }

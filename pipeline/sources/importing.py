@@ -1,4 +1,4 @@
-"""From a checkpoint or a run to a model folder that holds exactly the chosen weights."""
+"""Turn a checkpoint or a training run into a model folder that holds exactly the chosen weights."""
 
 import shutil
 from collections.abc import Iterator
@@ -24,21 +24,24 @@ from pipeline.training.choice import Chooser, Pick
 from pipeline.training.records import Training
 from pipeline.training.run_folder import Run, is_transformers
 
-_SETTINGS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
+_PREPROCESSING_KEYS = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")
 
 
-def run(work: Path, origin: Origin, path: Path, around: Run | None, recipe: Recipe) -> Origin:
-    """`path` is a checkpoint or a run's folder, and `around` the run that it belongs to."""
-    folder = around or Run(work)
-    if not (paths := folder.checkpoints if path.is_dir() else [path]):
+def import_checkpoint(work: Path, origin: Origin, path: Path, parent_run: Run | None, recipe: Recipe) -> Origin:
+    """Write the chosen weights and any training curves into `work`, and return the origin with both.
+
+    `path` is a checkpoint or a run's folder, and `parent_run` is the run that it belongs to, if any.
+    """
+    run = parent_run or Run(work)
+    if not (paths := run.checkpoints if path.is_dir() else [path]):
         raise InputError(f"{path} holds no checkpoint.", "Give a run's folder with .pth, .ckpt or .safetensors files.")
-    chooser = Chooser(folder, paths, recipe.fetch.metric, single_file=not path.is_dir())
+    chooser = Chooser(run, paths, recipe.fetch.metric, single_file=not path.is_dir())
     pick = chooser.pick(recipe.fetch.weights)
     notes: list[str] = []
     if is_transformers(pick.path):
-        model = _from_trainer(work, pick.path, folder.folder)
+        model = _from_trainer(work, pick.path, run.folder)
     else:
-        model, notes = _from_checkpoint(work, pick, folder.settings, recipe.configure)
+        model, notes = _from_checkpoint(work, pick, run.settings, recipe.configure)
     log = chooser.log
     # A file without a step cannot be placed in the log beside it.
     if log and (path.is_dir() or pick.step is not None) and (any(log.series.values()) or any(log.loss.values())):
@@ -61,28 +64,31 @@ def run(work: Path, origin: Origin, path: Path, around: Run | None, recipe: Reci
 
 
 def _from_trainer(work: Path, weights: Path, run: Path) -> ModelFiles:
-    """Its checkpoints are Transformers models already, but the processor is often saved only at the end."""
+    """Copy a checkpoint of Transformers' `Trainer`, which is a Transformers model already, into `work`.
+
+    The processor is often saved only when training ends, so it may have to come from the run's folder.
+    """
     if not (processors := [path for path in (weights.with_name(PROCESSOR), run / PROCESSOR) if path.is_file()]):
-        raise InputError(f"{run} has no {PROCESSOR}.", "Save the processor that it was trained with into it.")
+        raise InputError(f"{run} has no {PROCESSOR}.", "Save the image processor used in training into that folder.")
     copies = [Path(shutil.copy(path, work)) for path in (weights.with_name(CONFIG), processors[0], weights)]
     return ModelFiles(folder=work, files={path.name: File.at(path) for path in copies})
 
 
 def _from_checkpoint(
-    work: Path, pick: Pick, run_settings: dict[str, Any], given: Configure
+    work: Path, pick: Pick, run_settings: dict[str, Any], settings: Configure
 ) -> tuple[ModelFiles, list[str]]:
+    """Write a checkpoint's weights as a folder in timm's format. Return it, and notes on what was assumed."""
     saved = checkpoint.read(pick.path)
     tensors, meta = saved.tensors(pick.weights), saved.field("meta") or {}
     with explained(f"The settings recorded with {saved.name} cannot be used", "Correct the run's config."):
         record = recorded.read(run_settings | saved.settings, meta)
-        tag = _architecture(given.arch, record.architecture, saved, tensors)
-        base = blueprint_of_tag(tag, given.resolution)
-        same = not given.arch or tag.partition(".")[0] == str(record.architecture).partition(".")[0]
-        stated = record.preprocessing | given.preprocessing()
+        tag = _choose_tag(settings.arch, record.architecture, saved, tensors)
+        base = blueprint_of_tag(tag, settings.resolution)
+        same_architecture = not settings.arch or tag.partition(".")[0] == str(record.architecture).partition(".")[0]
+        model_args = record.model_args if same_architecture else {}
+        stated = record.preprocessing | settings.preprocessing()
         try:
-            blueprint = _sized(
-                base.model_copy(update={"model_args": record.model_args if same else {}}), stated, tensors
-            )
+            blueprint = _sized_for_tensors(base.model_copy(update={"model_args": model_args}), stated, tensors)
             state = fitting.fit_strictly(tensors, timm_model.build(blueprint))
         except fitting.MisfitError as error:
             raise InputError(
@@ -90,16 +96,17 @@ def _from_checkpoint(
                 f"Check --arch, and `configure.input_size` in a recipe.{_suggestions(tensors)}",
             ) from None
     names = recorded.classes(meta)
-    names = names if len(names) == blueprint.pretrained_cfg["num_classes"] else []
-    assumed = [key for key in _SETTINGS if key not in stated]
+    if len(names) != blueprint.pretrained_cfg["num_classes"]:
+        names = []
+    assumed = [key for key in _PREPROCESSING_KEYS if key not in stated]
     notes = [f"The run does not record its {', '.join(assumed)}; these come from timm's {tag}."] if assumed else []
     return timm_writer.write(work, blueprint, names, state), notes
 
 
-def _architecture(given: str | None, on_record: str | None, saved: Checkpoint, tensors: Tensors) -> str:
-    """With the tag whose preprocessing stands in for what the run does not record."""
-    name = timm_registry.normalised(given or on_record or "")
-    with suppress(RuntimeError):  # an unknown tag
+def _choose_tag(from_option: str | None, from_run: str | None, saved: Checkpoint, tensors: Tensors) -> str:
+    """Return timm's name for the architecture, with the tag whose preprocessing fills the gaps in the run's."""
+    name = timm_registry.normalised(from_option or from_run or "")
+    with suppress(RuntimeError):  # timm raises this for an unknown tag.
         if name and timm.is_model(name) and (cfg := timm.get_pretrained_cfg(name)):
             return f"{cfg.architecture}.{cfg.tag}" if cfg.tag else name
     cause = f"timm has no architecture {name!r}." if name else f"{saved.name} does not say which architecture it is."
@@ -108,35 +115,38 @@ def _architecture(given: str | None, on_record: str | None, saved: Checkpoint, t
     )
 
 
-def _sized(base: Blueprint, stated: dict[str, Any], tensors: Tensors) -> Blueprint:
-    """The head's size and the input's channels are the tensors' own."""
+def _sized_for_tensors(base: Blueprint, stated: dict[str, Any], tensors: Tensors) -> Blueprint:
+    """Return the blueprint with the stated preprocessing, and the tensors' head size and input channels."""
     cfg = {
         key: base.pretrained_cfg[key]
-        for key in (*_SETTINGS, "fixed_input_size", "first_conv", "classifier", "num_classes")
+        for key in (*_PREPROCESSING_KEYS, "fixed_input_size", "first_conv", "classifier", "num_classes")
         if key in base.pretrained_cfg
     }
     blueprint = adapting.with_preprocessing(base.model_copy(update={"pretrained_cfg": cfg}), stated)
     skeleton = timm_model.build(blueprint)
-    found, own = fitting.rename_keys(tensors, skeleton), skeleton.state_dict()
+    renamed, expected = fitting.rename_keys(tensors, skeleton), skeleton.state_dict()
     first, head = (f"{adapting.layers(cfg, role)[0]}.weight" for role in ("first_conv", "classifier"))
-    channels = 3 * found[first].shape[1] // own[first].shape[1] if first in found and first in own else 3
-    return adapting.with_classes(adapting.with_channels(blueprint, channels), len(found.get(head, ())))
+    channels = 3 * renamed[first].shape[1] // expected[first].shape[1] if first in renamed and first in expected else 3
+    return adapting.with_classes(adapting.with_channels(blueprint, channels), len(renamed.get(head, ())))
 
 
 def _suggestions(tensors: Tensors) -> str:
-    fits = list(_fitting(tensors))
+    """Return a sentence that lists the architectures which fit the tensors, or an empty string."""
+    fits = list(_fitting_architectures(tensors))
     return f" Its keys and shapes fit: {', '.join(fits[:12])}." if fits else ""
 
 
-def _fitting(tensors: Tensors) -> Iterator[str]:
+def _fitting_architectures(tensors: Tensors) -> Iterator[str]:
+    """Yield each of timm's architectures whose keys and shapes fit the tensors."""
     endings = {".".join(key.split(".")[start:]) for key in tensors for start in range(5)}
     for name in timm.list_models():
         cfg = timm.get_pretrained_cfg(name)
         # The first layer's name rules out most, without building them.
         if cfg and f"{adapting.layers(cfg.to_dict(), 'first_conv')[0]}.weight" in endings:
-            with suppress(Exception):  # whatever goes wrong, it does not fit
+            with suppress(Exception):  # Any failure means that this architecture does not fit.
                 base = blueprint_of_tag(name)
-                names = fitting.rename_keys(tensors, skeleton := timm_model.build(base)).keys()
-                if len(names - skeleton.state_dict().keys()) <= 4:  # its tag may lack the heads
-                    fitting.fit_strictly(tensors, timm_model.build(_sized(base, {}, tensors)))
+                skeleton = timm_model.build(base)
+                names = fitting.rename_keys(tensors, skeleton).keys()
+                if len(names - skeleton.state_dict().keys()) <= 4:  # The default tag may lack up to two heads.
+                    fitting.fit_strictly(tensors, timm_model.build(_sized_for_tensors(base, {}, tensors)))
                     yield name

@@ -1,4 +1,4 @@
-"""What a source states of its licence and terms. Never a default."""
+"""Read the licence and the terms that a source states. No default licence is ever assumed."""
 
 import json
 from typing import Any
@@ -15,7 +15,7 @@ from pipeline.sources.records import Origin
 
 
 def of(source: Origin, *, offline: bool) -> License:
-    """From its card at the pinned commit, or else from timm's registry."""
+    """Return the licence from the source's model card at the pinned commit, or else from timm's registry."""
     if source.blend:
         return source.blend.license
     card, gated = source.beside[CARD].path if CARD in source.beside else None, False
@@ -23,7 +23,8 @@ def of(source: Origin, *, offline: bool) -> License:
         card = download.file_if_present(source.repo, source.revision, CARD)
         gated = not offline and download.is_gated(source.repo, source.revision)
     try:
-        return _stated(source, (metadata_load(card) if card and card.is_file() else None) or {}, gated)
+        metadata = metadata_load(card) if card and card.is_file() else None
+        return _from_metadata(source, metadata or {}, gated)
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(
             f"The licence in the card of {source.repo or source.id} cannot be read.",
@@ -31,23 +32,26 @@ def of(source: Origin, *, offline: bool) -> License:
         ) from error
 
 
-def _stated(source: Origin, stated: dict[str, Any], gated: bool) -> License:
-    id = stated.get("license") or source.license
-    id = id[0] if isinstance(id, list) and len(id) == 1 else id
-    id = id.lower() if isinstance(id, str) else id
-    id = None if id == "unknown" else id
-    name = stated.get("license_name")
-    if isinstance(id, str) and id not in licences.IDS:  # nothing holds timm's registry or a local card to the list
-        id, name = "other", name or id
+def _from_metadata(source: Origin, metadata: dict[str, Any], gated: bool) -> License:
+    """Return the licence that a card's metadata states, in the form that the Hub accepts."""
+    licence_id, name = metadata.get("license") or source.license, metadata.get("license_name")
+    if isinstance(licence_id, list) and len(licence_id) == 1:
+        licence_id = licence_id[0]
+    if isinstance(licence_id, str):
+        licence_id = licence_id.lower()
+        if licence_id == "unknown":
+            licence_id = None
+        elif licence_id not in licences.IDS:  # timm's registry and local cards are not limited to the Hub's ids.
+            licence_id, name = "other", name or licence_id
     # A link such as LICENSE means a file of the source, which the release does not hold.
-    files = f"https://huggingface.co/{source.repo}/blob/{source.revision}/" if source.repo else ""
-    link = urljoin(files, str(stated["license_link"])) if stated.get("license_link") else None
-    terms = {key: value for key, value in stated.items() if str(key).startswith("extra_gated_")}
+    base_url = f"https://huggingface.co/{source.repo}/blob/{source.revision}/" if source.repo else ""
+    link = urljoin(base_url, str(metadata["license_link"])) if metadata.get("license_link") else None
+    terms = {key: value for key, value in metadata.items() if str(key).startswith("extra_gated_")}
     return License(
-        id=id,
+        id=licence_id,
         name=licences.as_name(str(name)) if name else None,
         link=link if link and download.is_url(link) else None,
-        source_states=id,
+        source_states=licence_id,
         gated=gated or bool(terms),
         terms=json.loads(json.dumps(terms, default=str)),
     )

@@ -1,4 +1,4 @@
-"""The file beside blended weights that names their parents."""
+"""Read the file beside blended weights that names their parents."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -10,12 +10,13 @@ from pipeline.sources.records import Blend
 
 
 def path_of(weights: Path) -> Path:
+    """Return the path of the lineage file that belongs to these weights."""
     return weights.with_name(f"{weights.name}.blend.json")
 
 
 def of(weights: Path) -> Blend | None:
-    """None also where the weights have changed since."""
+    """Return the weights' lineage, or None if its file is missing or invalid, or the weights have changed since."""
     with suppress(FileNotFoundError, ValidationError):
-        found = Blend.model_validate_json(path_of(weights).read_bytes(), extra="ignore")
-        return found if found.sha256 == sha256_of(weights) else None
+        blend = Blend.model_validate_json(path_of(weights).read_bytes(), extra="ignore")
+        return blend if blend.sha256 == sha256_of(weights) else None
     return None

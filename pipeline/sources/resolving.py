@@ -68,7 +68,7 @@ def prepare(found: Origin, revision: str | None, recipe: Recipe, cache: Cache) -
     def adapt(work: Path) -> Origin:
         from pipeline.sources import adapting
 
-        return adapting.run(work, ready, fetching.cached_files(ready, cache), settings)
+        return adapting.adapt(work, ready, fetching.cached_files(ready, cache), settings)
 
     adapts = settings.in_chans or settings.num_classes or settings.preprocessing()
     return (

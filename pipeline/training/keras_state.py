@@ -1,4 +1,4 @@
-"""A Keras file as a plain PyTorch state dict."""
+"""Read a Keras file as a plain PyTorch state dict."""
 
 from pathlib import Path
 
@@ -9,13 +9,16 @@ from pipeline.formats.keras import darknet, file, mapping
 
 
 def read(path: Path) -> tuple[dict[str, torch.Tensor], list[str]]:
-    """Darknet-53 under timm's names, and any other model under its own layers' names; and notes."""
+    """Return the file's tensors, and notes for the user.
+
+    A Darknet-53 gets timm's tensor names. Any other model keeps the names of its Keras layers.
+    """
     with file.opened(path) as keras:
         try:
             body = darknet.find(keras)
             arrays = darknet.tensors(body)
-            loads = f'It loads into timm.create_model("{darknet.ARCHITECTURE}", num_classes=0, act_layer="prelu").'
-            notes = [loads, *darknet.notes(keras, body)]
+            usage = f'It loads into timm.create_model("{darknet.ARCHITECTURE}", num_classes=0, act_layer="prelu").'
+            notes = [usage, *darknet.notes(keras, body)]
         except darknet.MisfitError as error:
             arrays = mapping.by_keras_names(keras.layers)
             unmapped = [layer for layer in keras.layers if layer.weights and not mapping.kind(layer)]

@@ -1,1 +1,1 @@
-"""`blend`: a weighted mean of two models of one architecture."""
+"""Compute the weighted mean of two models of one architecture, for the `blend` command."""

@@ -1,4 +1,4 @@
-"""A blend of two checkpoints. Importing timm would double its time, so that is done only where it is needed."""
+"""Blend two checkpoints. timm is imported only if their settings differ, since that doubles the time taken."""
 
 from pathlib import Path
 from typing import Any
@@ -12,30 +12,36 @@ from pipeline.training.run_folder import Run
 
 
 def blend(a: Path, b: Path, alpha: float, out: Path) -> list[str]:
-    """Raw with raw and EMA with EMA weights. Returns notes."""
+    """Write the blend of two checkpoints to `out`, and return notes for the user.
+
+    Raw weights are blended with raw weights, and EMA weights with EMA weights.
+    """
     saved = [checkpoint.read(path) for path in (a, b)]
-    about = [_about(one, path) for one, path in zip(saved, (a, b), strict=True)]
-    if about[0] != about[1]:
-        _require_same_network(*about)
-    left, right = (one.weights for one in saved)
-    if len(left) == len(right) == 1 and left.keys() != right.keys():  # neither leaves a choice
+    settings = [_recorded_settings(parent, path) for parent, path in zip(saved, (a, b), strict=True)]
+    if settings[0] != settings[1]:
+        _require_same_network(*settings)
+    left, right = (parent.weights for parent in saved)
+    if len(left) == len(right) == 1 and left.keys() != right.keys():  # Each has just one kind, so pair those.
         left, right = {"raw": next(iter(left.values()))}, {"raw": next(iter(right.values()))}
     mixed = {kind: tensors.blend(left[kind], right[kind], alpha) for kind in left if kind in right}
     notes = [f"Only one of the two has {kind} weights, so those are left out." for kind in left.keys() ^ right.keys()]
     if out.suffix.lower() == ".safetensors":
         kind = next(iter(mixed))
         save_safetensors(out, mixed[kind])
-        if len(mixed) > 1 or any(about[0].values()):
+        if len(mixed) > 1 or any(settings[0].values()):
             notes.append(f"A .safetensors holds the {kind} tensors alone. A .pth keeps the run's settings too.")
         return notes
     keys = {"raw": "state_dict", "ema": "state_dict_ema"}
-    kept = {key: value for key, value in mixing.heavier(about[0], about[1], alpha).items() if value}
+    kept = {key: value for key, value in mixing.heavier(settings[0], settings[1], alpha).items() if value}
     save_checkpoint(out, {keys[kind]: state for kind, state in mixed.items()} | kept)
     return notes
 
 
-def _about(saved: Checkpoint, path: Path) -> dict[str, dict[str, Any]]:
-    """What a release of it goes by. Its step is left out, since no score of a parent holds for the blend."""
+def _recorded_settings(saved: Checkpoint, path: Path) -> dict[str, dict[str, Any]]:
+    """Return the settings that a release of this checkpoint would use.
+
+    Its step is left out, since a parent's score does not hold for the blend.
+    """
     settings, meta = Run.around(path).settings | saved.settings, saved.field("meta") or {}
     return {
         "args": {key: value for key, value in settings.items() if value is not None},
@@ -43,18 +49,18 @@ def _about(saved: Checkpoint, path: Path) -> dict[str, dict[str, Any]]:
     }
 
 
-def _require_same_network(*about: dict[str, dict[str, Any]]) -> None:
-    """In whatever both record."""
+def _require_same_network(*parents: dict[str, dict[str, Any]]) -> None:
+    """Raise if the parents differ in their architecture, mean, std or classes, where both record them."""
     from pipeline.models import labels
     from pipeline.sources import recorded
 
     sides = []
-    for one in about:
+    for parent in parents:
         with explained("The settings recorded with a checkpoint cannot be used", "Correct the run's config."):
-            record = recorded.read(one["args"], one["meta"])
-            carried = labels.in_config({key: one["args"].get(key) for key in ("id2label", "label_names")})
+            record = recorded.read(parent["args"], parent["meta"])
+            names = labels.in_config({key: parent["args"].get(key) for key in ("id2label", "label_names")})
         stated: dict[str, Any] = {key: list(record.preprocessing.get(key) or ()) for key in ("mean", "std")}
-        stated |= {f"class {n}": name for n, name in enumerate(recorded.classes(one["meta"]) or carried)}
+        stated |= {f"class {n}": name for n, name in enumerate(recorded.classes(parent["meta"]) or names)}
         stated["architecture"] = (record.architecture or "").partition(".")[0]
         sides.append({key: value for key, value in stated.items() if value})
     a, b = ({key: value for key, value in side.items() if all(key in other for other in sides)} for side in sides)

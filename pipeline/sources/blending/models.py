@@ -1,4 +1,4 @@
-"""Blends two models in Transformers' or timm's format."""
+"""Blend two models in Transformers' or timm's format."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ from pipeline.sources.blending import mixing, tensors
 
 def blend(a: ModelFiles, b: ModelFiles, alpha: float, out: Path) -> None:
     """Create the folder `out` with the blended weights and the settings of the heavier parent."""
-    with explained("One of the two cannot be read"):
+    with explained("One of the two models cannot be read"):
         first, second = folders.of(a), folders.of(b)
         first.require_safe()
         second.require_safe()
@@ -23,16 +23,17 @@ def blend(a: ModelFiles, b: ModelFiles, alpha: float, out: Path) -> None:
         left, right = first.stored_tensors(), second.stored_tensors()
     out.mkdir()
     save_safetensors(out / WEIGHTS, tensors.blend(left, right, alpha))
-    main = mixing.heavier(first, second, alpha)
-    if isinstance(main, TimmTag):
-        timm_writer.write_json(out / CONFIG, timm_writer.config(main.blueprint, labels.names_of(main.labels())))
-    for name in (name for name in main.model.files if name.endswith(CONFIG)):
-        shutil.copyfile(main.path / name, out / name)
+    heavier = mixing.heavier(first, second, alpha)
+    if isinstance(heavier, TimmTag):
+        timm_writer.write_json(out / CONFIG, timm_writer.config(heavier.blueprint, labels.names_of(heavier.labels())))
+    for name in heavier.model.files:
+        if name.endswith(CONFIG):  # This includes the processor's config.
+            shutil.copyfile(heavier.path / name, out / name)
 
 
 def _what_must_match(folder: folders.ModelFolder) -> dict[str, Any]:
     """Return the network, the normalisation and the classes. The crop and the filter may differ between parents."""
-    found = {"format": folder.format} | folder.network_settings()
-    if pixels := preprocessing.read(folder.preprocessing_settings()):
-        found |= {"mean": pixels.mean, "std": pixels.std}
-    return found | {f"class {n}": name for n, name in enumerate(labels.names_of(folder.labels()))}
+    settings = {"format": folder.format} | folder.network_settings()
+    if steps := preprocessing.read(folder.preprocessing_settings()):
+        settings |= {"mean": steps.mean, "std": steps.std}
+    return settings | {f"class {n}": name for n, name in enumerate(labels.names_of(folder.labels()))}

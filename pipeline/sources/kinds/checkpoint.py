@@ -30,7 +30,7 @@ class Checkpoint(SourceKind):
     def materialise(self, work: Path, origin: Origin, path: Path, recipe: Recipe) -> Origin:
         from pipeline.sources import importing
 
-        return importing.run(work, origin, path, _run_around(origin, path), recipe)
+        return importing.import_checkpoint(work, origin, path, _run_around(origin, path), recipe)
 
     def inspect(self, path: Path) -> Inspection:
         """Show the file as a checkpoint if its name or its first bytes are those of one, and otherwise as a log."""

@@ -25,7 +25,7 @@ class Keras(SourceKind):
     def materialise(self, work: Path, origin: Origin, path: Path, recipe: Recipe) -> Origin:
         from pipeline.sources import keras_model
 
-        return keras_model.run(work, origin, path, recipe.configure)
+        return keras_model.import_darknet(work, origin, path, recipe.configure)
 
     def inspect(self, path: Path) -> Inspection:
         from pipeline.formats.keras import file, report
