@@ -1,1 +1,1 @@
-"""From chosen photos and a model to a score: pixels, classes, statistics and the gate."""
+"""Score a model on labelled photos: decode them, match the classes, compute the statistics and apply the gate."""

@@ -36,7 +36,7 @@ def score(
     with Feed(sample.dataset, selection.photos_of(sample), direct, cache) as feed:
         from pipeline.evaluation import report, scoring
 
-        scored = scoring.run(model, sample, feed, device, precision, engine)
+        scored = scoring.answer_photos(model, sample, feed, device, precision, engine)
     contents.require_same(sample, feed.hashes)
     report.write_predictions(work / PREDICTIONS, feed, scored)
     return Evaluated(score=report.score(work, sample, feed, scored), predictions=File.at(work / PREDICTIONS))

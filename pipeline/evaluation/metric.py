@@ -1,4 +1,4 @@
-"""Top-k accuracy as an `evaluate` metric."""
+"""Define top-k accuracy as a metric of the `evaluate` library."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,7 +8,10 @@ import evaluate
 
 
 class TopK(evaluate.Metric):  # type: ignore[misc]
-    """Defined here because `evaluate.load` downloads and runs code."""
+    """This metric counts the correct top-1 and top-5 answers.
+
+    It is defined here because `evaluate.load` downloads and runs code.
+    """
 
     def _info(self) -> Any:
         index = datasets.Value("int32")

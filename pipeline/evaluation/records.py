@@ -1,4 +1,4 @@
-"""The records of an evaluation: the dataset, the chosen photos and the score."""
+"""Define the records of an evaluation: the dataset, the chosen photos and the score."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -8,7 +8,7 @@ from pipeline.core.records import Location, Record
 
 
 class Dataset(Record):
-    """Labelled photos that are known to be reachable, in `path` or in `repo`."""
+    """This record describes labelled photos that are known to be reachable, at `path` or in `repo`."""
 
     kind: Literal["folder", "parquet", "webdataset", "samples"]
     name: str  # what a score on these photos is called
@@ -16,9 +16,9 @@ class Dataset(Record):
     files: tuple[str, ...]
     split: str | None = None
     note: str | None = None
-    images: int | None = None  # this and `classes`: as far as known without reading the files
+    images: int | None = None  # This and `classes` are set if they are known without reading the files.
     classes: int | None = None
-    label_set: str | None = None  # whose indices the labels are, where that is known
+    label_set: str | None = None  # the label set that the labels index, if known
     class_names: tuple[str, ...] = ()  # by index, from the dataset's card
     imagenet_val: bool = False
     repo: str | None = None
@@ -29,39 +29,42 @@ class Dataset(Record):
 
     @property
     def published_split(self) -> str | None:
+        """Return the split's name for a release, or None if the name comes from the user's disk."""
         return None if self.private_split else self.split
 
 
 class Sample(Record):
-    """The photos to score."""
+    """This record describes the photos that were chosen for scoring."""
 
     dataset: Dataset
     size: int
     seed: int
     available: int | None  # None where not all shards were read, and the dataset states no size
     class_names: tuple[str, ...]  # by index; empty where labels are names, or bare indices
-    labels: tuple[int | str, ...]  # all that were seen, also outside the subset
+    labels: tuple[int | str, ...]  # every label that was seen, including on photos that were not chosen
     imagenet_val: bool
     photos: File
     contents: str | None = None  # a hash of the chosen photos, where they are local
 
     def for_key(self) -> dict[str, Any]:
-        """Count the photos by their contents, whatever their folder is called and whenever they were written."""
+        """Return the fields for a cache key, which identify the photos by content and not by folder name or date."""
         dataset = {name: value for name, value in self.dataset if name not in ("option", "files", "stamp")}
         return dict(self) | {"dataset": dataset | {"name": Location(self.dataset.name)}}
 
 
 class Rechecks(Record):
-    """How answers in half precision were made fp32's."""
+    """This record says which half-precision answers were rechecked in fp32."""
 
     margin: float  # every call closer than this, in logits, was rerun in fp32
-    rerun: int
-    audited: int  # further photos, drawn from the rest
+    rerun: int  # the number of those close calls
+    audited: int  # the number of other photos that were spot-checked
     changed: int  # answers that fp32 corrected
     fell_back: bool  # whether every photo was rerun in the end
 
 
 class WeakClass(Record):
+    """This record describes one of the classes on which the model did worst."""
+
     name: str
     images: int
     top1_correct: int
@@ -70,7 +73,7 @@ class WeakClass(Record):
 
 
 class Score(Record):
-    """An accuracy, in percent, the photos that it was measured on, and how."""
+    """This record holds an accuracy in percent, the photos that it was measured on, and how it was computed."""
 
     dataset: str
     dataset_repo: str | None
@@ -95,13 +98,13 @@ class Score(Record):
     missing_classes: dict[str, str]  # synset to name, for photos that no output of the model stands for
     device: str
     precision: str
-    forward: str  # see `inference.engines`
+    forward: str  # the name of the engine; see `inference.engines`
     pixels: Literal["direct", "processor"]
     rechecks: Rechecks | None
 
 
 class Gate(Record):
-    """A score against the known one."""
+    """This record says whether a score agrees with the model's known accuracy."""
 
     expected: float
     ok: bool | None  # None where the photos are not ImageNet-val's
@@ -109,5 +112,7 @@ class Gate(Record):
 
 
 class Evaluated(Record):
+    """This record holds a score and the file with each photo's predictions."""
+
     score: Score
     predictions: File

@@ -1,4 +1,4 @@
-"""From each photo's answers to `predictions.csv` and the score."""
+"""Turn each photo's answers into `predictions.csv` and the score."""
 
 import csv
 from pathlib import Path
@@ -57,7 +57,7 @@ def score(work: Path, sample: Sample, feed: Feed, scored: Scored) -> Score:
         classes=len(set(keys)),
         seed=sample.seed,
         fingerprint=subset.fingerprint(zip(keys, feed.hashes, strict=True)),
-        metrics={one.name: one.compute(ranking) for one in tasks.of(scored.labels).metrics},
+        metrics={task_metric.name: task_metric.compute(ranking) for task_metric in tasks.of(scored.labels).metrics},
         top1_correct=correct["top1"],
         top5_correct=correct["top5"],
         top1=top1,

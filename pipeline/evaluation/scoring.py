@@ -34,7 +34,9 @@ class Scored:
     rechecks: Rechecks | None
 
 
-def run(model: ModelFiles, sample: Sample, feed: Feed, device: str, precision: str, engine: Engine | None) -> Scored:
+def answer_photos(
+    model: ModelFiles, sample: Sample, feed: Feed, device: str, precision: str, engine: Engine | None
+) -> Scored:
     """Answer every photo of the feed, with `engine` if one is given and otherwise with the quickest one of PyTorch."""
     places = list(engine.forwards) if engine else devices.choose_all(device)
     with devices.full_precision(), streams.one_thread() as cores:
@@ -60,7 +62,7 @@ def run(model: ModelFiles, sample: Sample, feed: Feed, device: str, precision: s
             answers, rechecked = rechecks.recheck_in_fp32(
                 answers, order, quick.precision, lambda which: answer(exact, feed.again(which.tolist()), which)
             )
-            log.info("  fp32 reran %d close calls and audited %d more", rechecked.rerun, rechecked.audited)
+            log.info("  fp32 reran %d close calls and spot-checked %d more", rechecked.rerun, rechecked.audited)
     if not answers["finite"].all():
         photo = feed.photos[int(answers["finite"].argmin())]
         raise CheckError(f"The model's logits for {photo.id} are not finite.", "Check its weights.")

@@ -1,4 +1,4 @@
-"""Settings: `configs/default.yaml`, overridden by recipes, overridden by flags."""
+"""Load the settings: `configs/default.yaml`, overridden by recipes, which flags override in turn."""
 
 from pipeline.recipe.loading import SUFFIXES, load
 from pipeline.recipe.settings import Card, Configure, Evaluate, Export, Publish, Recipe

@@ -1,4 +1,4 @@
-"""Reads and layers recipes, and names a mistake with its file and the nearest valid choice."""
+"""Read and layer recipes. An error names the file with the mistake, and suggests the nearest valid choice."""
 
 import difflib
 import reprlib
@@ -29,17 +29,19 @@ def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
         if unknown := [key for key in layer if key not in settings]:
             raise _unknown_key(origin, unknown[0], list(settings))
         settings |= layer
-        # Validated layer by layer, so that an error names the file that caused it.
+        # Validate after each layer, so that an error names the file that caused it.
         recipe = _validate(origin, settings)
+    # Remember which file set each key, unless a flag overrode it.
     origins = {key: origin for origin, layer in layers for key in layer}
     recipe._files = {key: origin for key, origin in origins.items() if key not in layers[-1][1]}
     return recipe
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
+    """This loader rejects a repeated key, where PyYAML would silently keep the last value."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Build a mapping, after checking that its keys are plain and distinct."""
         seen = set()
         for key, _ in node.value:
             # Merge keys can expand exponentially, and no two sections have a key to share.
@@ -63,8 +65,9 @@ def _read(file: Path) -> dict[str, object]:
     try:
         document = yaml.load(content, _Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as error:
-        unseen = b"\t" in content or "\xa0".encode() in content
-        remedy = "Replace its tabs and no-break spaces with spaces." if unseen else "Correct it, and save it as UTF-8."
+        remedy = "Correct it, and save it as UTF-8."
+        if b"\t" in content or "\xa0".encode() in content:
+            remedy = "Replace its tabs and no-break spaces with spaces."
         raise InputError(f"{file} is not valid YAML: {error}", remedy) from error
     if not isinstance(document, dict | None):
         raise InputError(f"{file} does not hold settings.", "Write them as `key: value`, with a section per stage.")
@@ -84,6 +87,7 @@ def _read(file: Path) -> dict[str, object]:
 
 
 def _unknown_key(origin: str, key: str, known: list[str]) -> InputError:
+    """Return the error for an unknown key, which suggests the right section or the nearest spelling."""
     misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2].lower()]
     nearest = misplaced or difflib.get_close_matches(key.lower(), known + _SECTIONS, n=1)
     remedy = f"Did you mean {nearest[0]}?" if nearest else f"The settings are: {', '.join(known)}."
@@ -91,6 +95,7 @@ def _unknown_key(origin: str, key: str, known: list[str]) -> InputError:
 
 
 def _validate(origin: str, settings: Mapping[str, object]) -> Recipe:
+    """Return the recipe for these dotted settings, or raise an error that blames `origin` for the first bad one."""
     nested: dict[str, Any] = {}
     for key, value in settings.items():
         section, _, name = key.rpartition(".")
@@ -101,10 +106,9 @@ def _validate(origin: str, settings: Mapping[str, object]) -> Recipe:
         first = error.errors()[0]
         key = ".".join(map(str, first["loc"][:2]))
         problem = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        nearest = difflib.get_close_matches(
-            reprlib.repr(first["input"]).strip("'").lower(), schema.choices(key), n=1, cutoff=0.5
-        )
+        shown = reprlib.repr(first["input"])
+        nearest = difflib.get_close_matches(shown.strip("'").lower(), schema.choices(key), n=1, cutoff=0.5)
         raise InputError(
-            f"In {origin}, {key} cannot be {reprlib.repr(first['input'])}.",
+            f"In {origin}, {key} cannot be {shown}.",
             f"Correct it: {problem}." + (f" Did you mean {nearest[0]}?" if nearest else ""),
         ) from None

@@ -1,4 +1,4 @@
-"""Draws the card's picture of a score: top-1, top-5 and the weakest classes, each with its interval."""
+"""Plot a score for the model card: top-1, top-5 and the weakest classes, each with its interval."""
 
 from pathlib import Path
 
@@ -6,15 +6,15 @@ from pipeline.core import plotting
 from pipeline.core.files import File
 from pipeline.evaluation.records import Score
 
-_OVERALL, _WEAK = "#3b6ea5", "#c9662f"
+_BLUE, _ORANGE = "#3b6ea5", "#c9662f"
 
 
 def draw(path: Path, score: Score, smoke_test: bool) -> File:
     """Write the plot to `path`, and return its record."""
-    rows = [("Top-1", score.top1, score.top1_interval, _OVERALL), ("Top-5", score.top5, score.top5_interval, _OVERALL)]
+    rows = [("Top-1", score.top1, score.top1_interval, _BLUE), ("Top-5", score.top5, score.top5_interval, _BLUE)]
     for weak in score.worst_classes:
-        name = _short(weak.name.partition(",")[0], 26)
-        rows.append((f"{name}, top-1", 100 * weak.top1_correct / weak.images, weak.top1_interval, _WEAK))
+        name = _truncated(weak.name.partition(",")[0], 26)
+        rows.append((f"{name}, top-1", 100 * weak.top1_correct / weak.images, weak.top1_interval, _ORANGE))
     names, values, intervals, colours = zip(*rows, strict=True)
 
     with plotting.figure(path, 6.4, 0.85 + 0.26 * len(rows)) as figure:
@@ -25,10 +25,10 @@ def draw(path: Path, score: Score, smoke_test: bool) -> File:
             axes.text(102, row, f"{value:.1f}%", verticalalignment="center")
         axes.set(xlim=(0, 100), xlabel="Accuracy in percent, with its 95% interval")
         axes.invert_yaxis()
-        title = f"{score.images:,} photos of {_short(score.dataset, 50)}"
+        title = f"{score.images:,} photos of {_truncated(score.dataset, 50)}"
         figure.suptitle(f"Smoke test: {title}" if smoke_test else title, fontsize=10)
     return File.at(path)
 
 
-def _short(text: str, width: int) -> str:
+def _truncated(text: str, width: int) -> str:
     return text if len(text) <= width else text[: width - 3] + "..."

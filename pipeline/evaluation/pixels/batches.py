@@ -1,4 +1,8 @@
-"""Batches of a model's input: directly from 8-bit pixels where that equals its processor, and else through it."""
+"""Collate photos into batches of a model's input.
+
+A batch is normalised directly from 8-bit pixels if that matches the model's processor. Otherwise each photo goes
+through the processor.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
@@ -17,29 +21,34 @@ type Collate = Callable[[Sequence[Loaded], torch.device], torch.Tensor]
 
 
 def agree(steps: Preprocessing, transform: Transform, photos: Iterable[tuple[Image.Image, bytes]]) -> bool:
-    """Whether `steps` give the processor's pixels: on probes, and on `photos` with their decoded bytes."""
-    shapes = probes.of_many_shapes(steps.resize[0])
-    for image, data in chain(photos, ((image, steps.geometry.apply(image)) for image in shapes)):
-        got, wanted = _normalised(steps, [data], torch.device("cpu"))[0], transform(image)
-        if got.shape != wanted.shape or not (got - wanted).abs().max() <= probes.PIXEL_TOLERANCE:
+    """Return whether `steps` give the same pixels as the processor, on `photos` and on synthetic images.
+
+    Each of `photos` is an image with the 8-bit pixels that `steps` made of it.
+    """
+    synthetic = probes.of_many_shapes(steps.resize[0])
+    for image, data in chain(photos, ((image, steps.geometry.apply(image)) for image in synthetic)):
+        actual, expected = _normalised(steps, [data], torch.device("cpu"))[0], transform(image)
+        if actual.shape != expected.shape or not (actual - expected).abs().max() <= probes.PIXEL_TOLERANCE:
             return False
     return True
 
 
 def collator(steps: Preprocessing | None, transform: Transform) -> Collate:
-    return partial(_direct, steps) if steps else partial(_processed, transform)
+    """Return a function that makes a batch on a device: with `steps` if given, and otherwise with `transform`."""
+    return partial(_collate_directly, steps) if steps else partial(_collate_with_processor, transform)
 
 
-def _direct(steps: Preprocessing, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
+def _collate_directly(steps: Preprocessing, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
     return _normalised(steps, [photo.data for photo in photos], device)
 
 
-def _processed(transform: Transform, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
+def _collate_with_processor(transform: Transform, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
     return torch.stack([transform(decoding.decode(photo.name, photo.data)) for photo in photos]).to(device)
 
 
 def _normalised(steps: Preprocessing, photos: Sequence[bytes], device: torch.device) -> torch.Tensor:
-    # 8 bits travel to a GPU, a quarter of what floats would take.
+    """Return a normalised NCHW batch on the device, from each photo's cropped 8-bit RGB pixels."""
+    # The pixels are converted on the device, since 8-bit values are a quarter of the transfer that floats would be.
     staged = torch.empty((len(photos), *steps.crop, 3), dtype=torch.uint8, pin_memory=device.type == "cuda")
     for row, data in zip(staged.view(len(photos), -1).numpy(), photos, strict=True):
         row[:] = memoryview(data)

@@ -1,4 +1,4 @@
-"""The chosen photos as a model's input, in one pass and then on demand. Imports no torch."""
+"""Feed the chosen photos to a model, first in one pass and then again on demand. This imports no torch."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
@@ -18,53 +18,64 @@ from pipeline.models.preprocessing import Preprocessing
 
 
 class Feed:
-    """With `steps` it gives pixels, and without them the photos as they were read."""
+    """A feed yields each photo's resized and cropped pixels if it has `steps`, and otherwise its encoded bytes.
+
+    It is a context manager, and starts loading photos as soon as it is entered.
+    """
 
     def __init__(self, dataset: Dataset, photos: Sequence[Photo], steps: Preprocessing | None, cache: Cache) -> None:
         self.photos, self.steps = photos, steps
-        self.hashes: list[str] = []  # of the photos that the pass has reached
+        self.hashes: list[str] = []  # the SHA-256 of each photo that `all` has yielded so far
         self._dataset = dataset
         geometry = steps.geometry if steps else None
         self._job = Job(geometry, PixelCache(cache.root / "pixels", cache.key(geometry)[:16]), not cache.refresh)
-        self._open = ExitStack()
+        self._prefetches = ExitStack()
 
     def __enter__(self) -> Self:
-        self._pass = self._start(self.photos)
+        self._first_pass = self._start(self.photos)
         return self
 
     def __exit__(self, *failure: Any) -> None:
-        self._open.__exit__(*failure)
+        self._prefetches.__exit__(*failure)
 
     def _start(self, photos: Sequence[Photo]) -> Iterator[Loaded]:
+        """Start loading these photos in the background, and return an iterator over them."""
         encoded = zip((photo.id for photo in photos), readers.read(self._dataset, photos), strict=True)
-        return iter(self._open.enter_context(Prefetch(self._job, encoded, len(photos))))
+        return iter(self._prefetches.enter_context(Prefetch(self._job, encoded, len(photos))))
 
     def first_decoded(self, count: int) -> list[tuple[Image.Image, bytes]]:
-        """Those of the first photos that were decoded in this run, each with its pixels."""
-        first = list(islice(self._pass, count))
-        self._pass = chain(first, self._pass)
+        """Return those of the first `count` photos that were not cached, each as an image and its pixels.
+
+        This does not consume them: `all` still yields every photo.
+        """
+        first = list(islice(self._first_pass, count))
+        self._first_pass = chain(first, self._first_pass)
         fresh = {photo: loaded.data for photo, loaded in zip(self.photos, first, strict=False) if loaded.decoded}
         sources = zip(fresh, readers.read(self._dataset, list(fresh)), strict=True)
         return [(decoding.decode(p.id, decoding.content(p.id, source)), fresh[p]) for p, source in sources]
 
     def drop_steps(self) -> None:
-        """Start again without them."""
-        self._open.close()
+        """Restart the feed without `steps`, so that it yields encoded photos for the model's own processor."""
+        self._prefetches.close()
         self.steps, self._job = None, self._job._replace(geometry=None)
-        self._pass = self._start(self.photos)
+        self._first_pass = self._start(self.photos)
 
     def all(self) -> Iterator[Loaded]:
-        for loaded in self._pass:
+        """Yield every photo once, in order, and record its hash."""
+        for loaded in self._first_pass:
             self.hashes.append(loaded.sha256)
             yield loaded
-        self._open.close()
+        self._prefetches.close()
 
-    def again(self, places: Sequence[int]) -> Iterator[Loaded]:
-        """Photos that the pass has seen, in the dataset's order: from the cache up to the first that it lacks."""
-        for done, place in enumerate(places):
-            sha256, geometry = self.hashes[place], self._job.geometry
+    def again(self, indices: Sequence[int]) -> Iterator[Loaded]:
+        """Yield again the photos at these ascending indices, which `all` has already yielded.
+
+        They come from the pixel cache up to the first one that it lacks, and from the dataset after that.
+        """
+        for position, index in enumerate(indices):
+            sha256, geometry = self.hashes[index], self._job.geometry
             if not geometry or not (pixels := self._job.cache.read(sha256, geometry.nbytes)):
-                yield from self._start([self.photos[place] for place in places[done:]])
-                self._open.close()
+                yield from self._start([self.photos[index] for index in indices[position:]])
+                self._prefetches.close()
                 return
-            yield Loaded(self.photos[place].id, sha256, pixels)
+            yield Loaded(self.photos[index].id, sha256, pixels)
