@@ -52,7 +52,9 @@ def test_an_install_outside_the_checkout_runs_the_main_job(origin, site, hub, tm
             pytest.skip("not a git checkout")
         site = install(f"git+{outside.ROOT.as_uri()}", tmp_path / "site")
 
-    where = outside.python("-c", "from pipeline.core import resources; print(resources.MODEL_CARDS)", PYTHONPATH=str(site))
+    where = outside.python(
+        "-c", "from pipeline.core import resources; print(resources.MODEL_CARDS)", PYTHONPATH=str(site)
+    )
     assert Path(where.stdout.strip()) == site.resolve() / "pipeline" / "model_cards"
     args = ("run", TINY, "--dataset", "samples", "--refresh", "--json")
     result = json.loads(outside.python("-m", "pipeline", *args, PYTHONPATH=str(site)).stdout)
