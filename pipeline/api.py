@@ -47,8 +47,8 @@ def run(source: StrPath, **options: Any) -> Result:
     from pipeline.commands import catalogue
 
     job = catalogue.job(os.fspath(source), *layers("run", options))
-    with closing(_attempts([job], options)) as attempts:
-        return next(attempts)()
+    with closing(_attempts([job], options)) as pending:
+        return next(pending)()
 
 
 def run_all(sources: Iterable[StrPath], **options: Any) -> Iterator[Result]:
@@ -56,7 +56,7 @@ def run_all(sources: Iterable[StrPath], **options: Any) -> Iterator[Result]:
 
     Every recipe is checked before the first release starts.
     """
-    from pipeline.commands import catalogue
+    from pipeline.commands import attempts, catalogue
 
     names = [os.fspath(source) for source in ([sources] if isinstance(sources, str) else sources)]
     done = 0
@@ -65,16 +65,16 @@ def run_all(sources: Iterable[StrPath], **options: Any) -> Iterator[Result]:
         yield from failures
         names = [job.source for job in jobs]
         for done, attempt in enumerate(_attempts(jobs, options), 1):
-            yield catalogue.outcome(names[done - 1], attempt)
+            yield attempts.outcome(names[done - 1], attempt)
     except HubshipError as error:  # It concerns every source that is left.
-        yield from (catalogue.failed(name, error) for name in names[done:])
+        yield from (attempts.failed(name, error) for name in names[done:])
 
 
 def push(folder: StrPath, **options: Any) -> Result:
     """Publish a folder that `run` built, if it is unchanged, with the options of the `push` command as keywords."""
-    from pipeline.commands import catalogue, push
+    from pipeline.commands import attempts, push
 
-    return push.run(Path(folder).expanduser().resolve(), catalogue.load(*layers("push", options)).publish)
+    return push.run(Path(folder).expanduser().resolve(), attempts.load(*layers("push", options)).publish)
 
 
 def cache(*, clean: bool = False) -> housekeeping.CacheSize:

@@ -105,10 +105,10 @@ def list_models(pattern: str, as_json: bool) -> None:
 @options_of("push")
 def push(folder: str, as_json: bool, **options: Any) -> None:
     """Publish a FOLDER that `run` built, after rechecking every hash in its release.json."""
-    from pipeline.commands import catalogue
+    from pipeline.commands import attempts
 
     attempt = partial(pipeline.push, folder, **options)
-    report_one(partial(catalogue.outcome, folder, attempt), partial(pipeline.Result, source=folder), as_json)
+    report_one(partial(attempts.outcome, folder, attempt), partial(pipeline.Result, source=folder), as_json)
 
 
 @main.command()

@@ -39,9 +39,9 @@ def failing(subject: str, as_json: bool) -> Iterator[None]:
     try:
         yield
     except HubshipError as error:
-        from pipeline.commands import catalogue
+        from pipeline.commands import attempts
 
-        report([catalogue.failed(subject, error)], as_json)
+        report([attempts.failed(subject, error)], as_json)
 
 
 def report(results: Iterable[Any], as_json: bool) -> NoReturn:

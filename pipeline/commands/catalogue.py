@@ -13,11 +13,12 @@ from typing import NamedTuple
 
 from pipeline import recipe
 from pipeline.commands import listing
+from pipeline.commands.attempts import failed, load
 from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
-from pipeline.core.errors import HubshipError, InputError, QuotaError, UnexpectedError, reporting_file_errors
+from pipeline.core.errors import HubshipError, InputError, QuotaError, reporting_file_errors
 from pipeline.core.progress import log
-from pipeline.hub import credentials, download
+from pipeline.hub import download
 from pipeline.recipe import Recipe
 from pipeline.release.publishing import access
 from pipeline.sources import addresses, resolving
@@ -46,14 +47,6 @@ class _Claim(NamedTuple):
     release: str  # the same for two spellings of one source with the same settings
     option: str  # `--out` or `--repo`
     place: str  # the folder or the repo
-
-
-def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
-    """Return the layered settings. If they name no repo, use the one that trusted publishing is set up for."""
-    settings = recipe.load(files, flags)
-    if not settings.publish.repo and (trusted := credentials.trusted_repo()):
-        return recipe.load(files, {**flags, "publish.repo": trusted})
-    return settings
 
 
 def job(source: str, files: Sequence[Path], flags: Mapping[str, object]) -> Job:
@@ -178,22 +171,3 @@ def _clashes(jobs: Sequence[Job], until: str | None, account: access.Account) ->
         if len({claim.release for claim in rivals}) > 1
         for claim in rivals
     }
-
-
-def outcome(source: str, attempt: Callable[[], Result]) -> Result:
-    """Return the result of `attempt`, or a failed result if it raises any exception."""
-    try:
-        return attempt()
-    except HubshipError as error:
-        return failed(source, error)
-    except Exception as error:
-        cause = f"Unexpected {type(error).__name__}: {credentials.redact(str(error))[:600]}"
-        remedy = "Please report this. `pipeline.run` on this source alone shows the traceback."
-        return failed(source, UnexpectedError(cause, remedy))
-
-
-def failed(source: str, error: HubshipError) -> Result:
-    """Return the result that the error carries, or else a new failed result for the source."""
-    if isinstance(error.result, Result):
-        return error.result
-    return Result(ok=False, source=download.redact_url(source), error=error.failure())

@@ -3,6 +3,7 @@
 import difflib
 import reprlib
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ _SECTIONS = [name for name, field in Recipe.model_fields.items() if hasattr(fiel
 
 def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
     """Layer `files` and then `flags` over the defaults. The flags have dotted keys, and None means not given."""
-    settings = _read(resources.CONFIGS / "default.yaml")
+    settings = dict(_defaults())
     layers = [(str(file), _read(file)) for file in files]
     layers.append(("the options", {key: value for key, value in flags.items() if value is not None}))
     for origin, layer in layers:
@@ -35,6 +36,11 @@ def load(files: Sequence[Path], flags: Mapping[str, object]) -> Recipe:
     origins = {key: origin for origin, layer in layers for key in layer}
     recipe._files = {key: origin for key, origin in origins.items() if key not in layers[-1][1]}
     return recipe
+
+
+@cache
+def _defaults() -> dict[str, object]:
+    return _read(resources.CONFIGS / "default.yaml")
 
 
 class _Loader(yaml.SafeLoader):

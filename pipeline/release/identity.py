@@ -7,7 +7,6 @@ from typing import Self
 
 from pipeline.core.files import File
 from pipeline.release.schema import listed_hashes
-from pipeline.sources import kinds
 from pipeline.sources.records import InputFile, Origin
 from pipeline.training.records import Training
 
@@ -44,9 +43,7 @@ class Identity:
         try:
             source = json.loads(content)["source"]
             weights = _weights({name: entry["sha256"] for name, entry in source["files"].items()})
-            is_checkpoint = bool(source.get("training")) or any(
-                kinds.of_file_name(name).name != "checkpoint" for name in source["files"]
-            )
+            is_checkpoint = bool(source.get("training")) or any(map(_is_imported_file, source["files"]))
             return cls(source["name"], source["repo"], is_checkpoint, weights, frozenset(released.values()))
         except LookupError, TypeError, AttributeError:
             return None
@@ -73,3 +70,12 @@ class Identity:
 
 def _weights(hashes: Mapping[str, str]) -> frozenset[str]:
     return frozenset(sha256 for name, sha256 in hashes.items() if not name.endswith(".json"))
+
+
+def _is_imported_file(name: str) -> bool:
+    """Return whether a source's file is of a kind that is imported alone, such as a Keras file."""
+    if name.endswith((".json", ".safetensors")):  # This spares a usual push the import of every source kind.
+        return False
+    from pipeline.sources import kinds
+
+    return kinds.of_file_name(name).name != "checkpoint"
