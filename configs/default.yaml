@@ -7,7 +7,7 @@ device: auto            # Where to compute: auto, cpu, cuda or cuda:N.
 fetch:
   revision: null        # The commit, tag or branch of the source. The default is main.
   weights: null         # Which weights of a checkpoint or run. The default is best if known, else raw.
-  metric: null          # The metric that picks the best weights. The default is top1, bbox_mAP or mIoU.
+  metric: null          # What picks the best weights. The default is the run's own, or else such as top1.
 
 configure:
   format: auto          # The release's format. auto is transformers where that is exact.

@@ -50,7 +50,7 @@ def curves(logs: tuple[str, ...], out: str, as_json: bool, **options: Any) -> No
 @click.argument("source", metavar="RUN")
 @click.option("--out", metavar="DIR", required=True, help="Where the copies go.")
 @click.option("--weights", type=click.Choice(["raw", "ema"], case_sensitive=False), help="Keep only these weights.")
-@click.option("--metric", metavar="NAME", help="The metric that picks the best.  [default: top1, bbox_mAP or mIoU]")
+@click.option("--metric", metavar="NAME", help="The metric that picks the best.  [default: the run's own, or top1]")
 @click.option("--whole", is_flag=True, help="Keep whole checkpoints, with the optimizer, for resuming.")
 @click.option("--logs-only", is_flag=True, help="Copy only the config and the log.")
 @click.option("--update", is_flag=True, help="Replace files in DIR that differ.")

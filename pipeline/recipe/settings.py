@@ -39,7 +39,7 @@ class Fetch(Record):
     )
     metric: Text | None = setting(
         None,
-        "The metric that picks the best weights. The default is top1, bbox_mAP or mIoU.",
+        "What picks the best weights. The default is the run's own, or else such as top1.",
         "--metric NAME",
         IMPORTING,
     )
