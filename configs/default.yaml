@@ -13,6 +13,7 @@ configure:
   format: auto          # The release's format. auto is transformers where that is exact.
   resolution: train     # Which input size to use, where timm tests at a larger one.
   arch: null            # The timm architecture of a checkpoint that records none.
+  model_args: null      # Arguments of timm's constructor, for a checkpoint.
   labels: null          # A names file, the class folders, a label set such as imagenet-1k, or none.
   in_chans: null        # Adapt the model to this many input channels.
   num_classes: null     # Make a new, untrained head. 1000 drops the background of 1001 classes.
@@ -39,6 +40,7 @@ evaluate:
   precision: auto       # auto uses half precision, and rechecks close calls in fp32.
   min_images: 1000      # The fewest photos that can back an accuracy.
   expect_top1: null     # Fail if top-1 on ImageNet-val is significantly below this.
+  harder_photos: false  # Accept a score below the training log's, or no better than chance.
 
 card:
   license: null         # The licence's id on the Hub. The default is the source's.

@@ -62,6 +62,9 @@ def layers(command: str, keywords: Mapping[str, Any]) -> tuple[list[Path], dict[
     skip = given.get("skip") or ()
     if unskippable := set([skip] if isinstance(skip, str) else skip) - {"evaluate"}:
         raise InputError(f"{min(unskippable)} cannot be skipped.", "Only evaluate can; --until stops a run early.")
-    given |= {"skip": bool(skip) or None, "export": given.get("export") or None}  # An empty list is no choice.
+    given |= {
+        "skip": bool(skip) or None,
+        **{name: given.get(name) or None for name in ("export", "model_arg")},
+    }  # An empty list is no choice.
     files = [Path(given["config"])] if given.get("config") is not None else []
     return files, {key: given.get(name) for name, key in keys.items() if key}

@@ -57,6 +57,9 @@ class Configure(Record):
     arch: Text | None = setting(
         None, "The timm architecture of a checkpoint that records none.", "--arch NAME", IMPORTING
     )
+    model_args: values.ModelArgs | None = setting(
+        None, "Arguments of timm's constructor, for a checkpoint.", "--model-arg KEY=VALUE...", IMPORTING
+    )
     labels: Text | None = setting(
         None,
         "A names file, the class folders, a label set such as imagenet-1k, or none.",
@@ -112,6 +115,9 @@ class Evaluate(Record):
     min_images: values.Count = setting(1000, "The fewest photos that can back an accuracy.", "--min-images N")
     expect_top1: values.Percent | None = setting(
         None, "Fail if top-1 on ImageNet-val is significantly below this.", "--expect-top1 PERCENT", "run evaluate"
+    )
+    harder_photos: bool = setting(
+        False, "Accept a score below the training log's, or no better than chance.", "--harder-photos"
     )
 
     def is_smoke_test(self, images: int) -> bool:

@@ -1,9 +1,11 @@
 """The types of the settings' values, each with its check and its shape in the JSON Schema."""
 
+import ast
+import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictInt, WithJsonSchema
 
@@ -11,6 +13,7 @@ from pipeline.core import limits, registry
 
 LABEL_SETS = tuple(f"imagenet-{size}" for size in ("1k", "12k", "21k-goog", "21k-miil", "22k", "22k-ms"))
 NO_LABELS = "none"  # As the value of --labels, it asks for placeholders.
+PREPROCESSING = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")  # keys of `configure`
 TARGETS = registry.names("targets")[::-1]  # Releases list ONNX before ncnn.
 
 
@@ -51,6 +54,30 @@ def _targets(value: object) -> list[str]:
         names = set(re.findall(r"[^,;\s]+", " ".join(given).lower()))
         return sorted(names, reverse=True)
     raise ValueError(f"must be a list of {' and '.join(TARGETS)}")
+
+
+def _model_args(value: object) -> object:
+    """Read a mapping, or texts such as "global_pool=avg", whose values are Python's or YAML's literals."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    pairs = [value] if isinstance(value, str) else value
+    if not isinstance(pairs, Collection) or not all(re.match(r"\s*\w+\s*=", str(pair)) for pair in pairs):
+        raise ValueError("must be KEY=VALUE, such as global_pool=avg")
+    return {key.strip(): _literal(text.strip()) for key, _, text in (str(pair).partition("=") for pair in pairs)}
+
+
+def _literal(text: str) -> object:
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return ast.literal_eval(text)
+    return {"true": True, "false": False, "null": None}.get(text.lower(), text)
+
+
+def _as_json(value: object) -> object:
+    """Return the value with lists for tuples, which is how the release's config will hold it."""
+    try:
+        return json.loads(json.dumps(value, allow_nan=False))
+    except TypeError:
+        raise ValueError("must hold only numbers, texts and lists") from None
 
 
 def _with_text_keys(value: object) -> object:
@@ -114,3 +141,4 @@ Tag = Annotated[str, _TAG[0], _TAG[1]]
 Repo = Annotated[str, AfterValidator(_repo), WithJsonSchema({"type": "string", "pattern": "^[^/ ]+/[^/ ]*$"})]
 Means = Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)]
 Deviations = Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)]
+ModelArgs = Annotated[dict[str, Any], BeforeValidator(_as_json), BeforeValidator(_model_args)]

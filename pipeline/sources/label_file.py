@@ -10,6 +10,7 @@ from typing import Any
 from pipeline.core import limits
 from pipeline.core.errors import InputError
 from pipeline.recipe.values import LABEL_SETS
+from pipeline.sources import class_folders
 
 MAX_BYTES = 20_000_000
 NONE = "none"  # `--labels none` says that placeholder names are intended
@@ -33,7 +34,7 @@ def resolve(option: str | None, run_settings: Mapping[str, Any] | None = None) -
         return option.lower()
     path = Path(option).expanduser()
     if path.is_dir():
-        return _from_folders(path, run_settings or {})
+        return class_folders.names(path, run_settings or {})
     if not path.is_file():
         raise InputError(
             f"--labels {option} is no file or folder.", f"Give one, or a label set: {', '.join(LABEL_SETS)}."
@@ -47,26 +48,6 @@ def resolve(option: str | None, run_settings: Mapping[str, Any] | None = None) -
             f"Cannot read the labels in {option}: {error}.",
             "Save them in UTF-8: a name per line, a table with the columns index and name, or a JSON list.",
         ) from None
-
-
-def _from_folders(root: Path, run_settings: Mapping[str, Any]) -> list[str]:
-    """Return the names of the training photos' class folders, in the order in which training numbered them.
-
-    timm sorts them naturally and torchvision alphabetically. If the two orders differ, the run must be timm's.
-    """
-    remedy = "Give a file with a name per line, in the order of the outputs."
-    if class_map := run_settings.get("class_map"):
-        raise InputError(f"The run numbered its classes by {class_map}, and not by their folders.", remedy)
-    names = sorted(path.name for path in root.iterdir() if path.is_dir() and not path.name.startswith("."))
-    if {"train", "val", "validation"} & set(names) and any(path.is_dir() for path in root.glob("train/*")):
-        raise InputError(f"{root} holds splits, and no classes.", f"Give --labels {root / 'train'}.")
-    natural = sorted(names, key=lambda name: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", name.lower())])
-    if not names:
-        raise InputError(f"{root} holds no class folders.", remedy)
-    if natural != names and "class_map" not in run_settings:  # only timm's script has that argument
-        first = next(f"{a!r} or {b!r}" for a, b in zip(natural, names, strict=True) if a != b)
-        raise InputError(f"Trainers sort the folders of {root} differently: {first} comes first.", remedy)
-    return natural
 
 
 def parse(text: str, suffix: str) -> list[str]:

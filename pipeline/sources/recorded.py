@@ -8,6 +8,8 @@ import timm
 
 from pipeline.core.errors import InputError
 from pipeline.models.timm_model import LOADING_ARGUMENTS
+from pipeline.training.checkpoint import Checkpoint
+from pipeline.training.run_folder import Run
 
 _SWIN_SHAPE = ("PATCH_SIZE", "EMBED_DIM", "DEPTHS", "NUM_HEADS", "WINDOW_SIZE", "MLP_RATIO", "QKV_BIAS")
 
@@ -18,6 +20,14 @@ class Recorded(NamedTuple):
     architecture: str | None  # as the run names it; timm may not know that name
     model_args: dict[str, Any]
     preprocessing: dict[str, Any]  # entries of a `pretrained_cfg`, with `input_size` as (height, width)
+    class_names: tuple[str, ...] = ()  # in the order of the outputs
+    notes: tuple[str, ...] = ()
+
+
+def of(saved: Checkpoint, run: Run) -> Recorded:
+    """Return all that a checkpoint and the files of its run record."""
+    meta = saved.field("meta") or {}
+    return read(run.settings | saved.settings, meta)._replace(class_names=tuple(classes(meta)))
 
 
 def read(settings: Mapping[str, Any], meta: Mapping[str, Any]) -> Recorded:

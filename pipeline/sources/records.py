@@ -1,7 +1,8 @@
 """The records of a source: where it is, what was done to it, and what `inspect` finds in it."""
 
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import Field
 
@@ -49,6 +50,28 @@ class Blend(Record):
     sha256: str  # of the weights that it describes
 
 
+class Assumption(Record):
+    """A setting that nothing on record states, and that hubship had to choose."""
+
+    setting: str  # the recipe key that would state it
+    value: Any
+    evidence: str | None = None  # what backs it; without any, it stops a push
+
+    @classmethod
+    def of_preprocessing(cls, cfg: Mapping[str, Any], keys: Iterable[str]) -> tuple[Self, ...]:
+        """Return an assumption without evidence for each of these entries of a `pretrained_cfg`."""
+        values = {**cfg, "input_size": cfg["input_size"][-1]}
+        return tuple(cls(setting=f"configure.{key}", value=values[key]) for key in keys)
+
+
+class Imported(NamedTuple):
+    """A model folder that was made from a checkpoint, and what its user should know of that."""
+
+    model: ModelFiles
+    notes: tuple[str, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
+
+
 class Origin(Record):
     """Where a source's files are, which is in `repo`, at `url` or `local`, and what was done to them."""
 
@@ -69,6 +92,7 @@ class Origin(Record):
     adapted: bool = False  # whether the weights were changed for the release
     untrained: bool = False  # whether the head is new
     notes: tuple[str, ...] = ()  # what was assumed or changed
+    assumptions: tuple[Assumption, ...] = ()
     suffix: str = ""  # tells an adapted model's release from the original's
 
     @property

@@ -92,7 +92,12 @@ def describe(ready: Origin, recipe: Recipe, labels: str | list[str] | None, cach
 def _refuse_unused_options(found: Origin, recipe: Recipe) -> None:
     """Refuse an option that would do nothing for this kind of source, since the user expects something of it."""
     kind, settings = kinds.known()[found.kind], recipe.configure
-    for option, value in (("arch", settings.arch), ("weights", recipe.fetch.weights), ("metric", recipe.fetch.metric)):
+    choosing = {
+        "arch": settings.arch,
+        "model-arg": settings.model_args,
+        **recipe.fetch.model_dump(exclude={"revision"}),
+    }
+    for option, value in choosing.items():
         if value and not kind.chooses_weights:
             raise InputError(f"--{option} is for a checkpoint or a run, and {found.id} is neither.", "Leave it out.")
     if kind.is_converted and settings.input_shapes:

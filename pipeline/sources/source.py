@@ -18,7 +18,7 @@ class Source(Origin):
 
     def for_key(self) -> dict[str, Any]:
         """Leave out what only the card says of a local source, so that renaming its file reruns no stage."""
-        only_shown = {"id", "training", "curves", "notes"} if self.local else set()
+        only_shown = {"id", "training", "curves", "notes", "assumptions"} if self.local else set()
         fields = {name: value for name, value in self if name not in only_shown}
         return fields | {"inputs": [file.sha256 for file in self.inputs]}
 

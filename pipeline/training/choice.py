@@ -19,6 +19,8 @@ _LAYOUTS = {
     "timm": ("timm",),
     "openmmlab": ("mmengine",),
     "trainer": ("state dict",),
+    "lightning": ("lightning",),
+    "ultralytics": (),
 }
 
 

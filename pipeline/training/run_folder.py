@@ -25,14 +25,14 @@ MAX_CONFIG_BYTES = 1_000_000
 _TRAINER_STATES = "trainer_state.json* checkpoint-*/trainer_state.json"
 # A run often logs the same history in several formats. The first of these that records any training is used.
 _LOGS = (
-    "summary.csv*", "log_rank0.txt*", "log.txt*", _TRAINER_STATES,
+    "summary.csv*", "metrics.csv*", "results.csv*", "log_rank0.txt*", "log.txt*", _TRAINER_STATES,
     "*.log *.log.gz [0-9]*/*.log [0-9]*/*.log.gz", "*.log.json*",
     "[0-9]*/vis_data/scalars.json* vis_data/scalars.json*",
 )  # fmt: skip
 _RENAMED_LOGS = "*.txt *.txt.gz *.csv *.json *.json.gz *.jsonl *.out"
 _CONFIGS = "*.yaml *.yml *.py config.json args.json hparams.json preprocessor_config.json"
 _SUBFOLDERS = ("checkpoints", "checkpoint-*", "best_*", "last", "last_*")  # these may hold checkpoints
-_TRANSFORMERS_WEIGHTS = re.compile(r"model\.safetensors|pytorch_model\.bin")
+_TRANSFORMERS_WEIGHTS = re.compile(r"(adapter_)?model\.safetensors|pytorch_model\.bin")
 _STEP = re.compile(r"(?:(epoch)|(iter))[_=-]?([0-9]+)|checkpoint[_-]?([0-9]+)")
 
 
