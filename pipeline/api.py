@@ -39,13 +39,19 @@ type StrPath = str | os.PathLike[str]
 
 
 @seldom_collected()
-def run(source: StrPath, **options: Any) -> Result:
+def run(source: "StrPath | torch.nn.Module", **options: Any) -> Result:
     """Release one model, checkpoint, run or recipe, with the options of the `run` command as keywords.
 
-    Any expected failure raises a `HubshipError`.
+    A `torch.nn.Module` also needs `name` and its validation `transform`, and takes its class names as `labels`. Any
+    expected failure raises a `HubshipError`.
     """
     from pipeline.commands import catalogue
 
+    if not isinstance(source, str | os.PathLike):
+        from pipeline.commands import live
+
+        with live.captured(source, options) as (path, remaining):
+            return run(path, **remaining)
     job = catalogue.job(os.fspath(source), *layers("run", options))
     with closing(_attempts([job], options)) as pending:
         return next(pending)()

@@ -70,7 +70,7 @@ def forward(
             on_features(stage, first.flatten())
 
     in_timm = hasattr(model, "pretrained_cfg")
-    modules = dict((model if in_timm else model.base_model).named_modules())
+    modules = dict((model if in_timm else model.base_model).named_modules()) if points else {}
     with ExitStack() as stack:
         for point in points:
             pattern = re.escape(point.timm) if in_timm else point.transformers

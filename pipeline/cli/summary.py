@@ -1,5 +1,6 @@
 """Format the results of `run`, `push`, `evaluate`, `verify` and `list` for the terminal."""
 
+import json
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 from pipeline.commands.records import Audit, Evaluation, Listed, Unscored
 from pipeline.core.invocation import program
 from pipeline.evaluation.records import Gate, Score
+from pipeline.release.publishing import assumptions
 from pipeline.release.records import Changes
 from pipeline.stages.records import Result
 
@@ -124,6 +126,10 @@ def _release_rows(result: Result) -> Rows:
         score = f"; the log gives them {run.metric} {run.score:.6g}" if run.score is not None else ""
         yield "source", f"the {run.weights} weights{step} in {run.checkpoint}{score}"
     yield from (("note", note) for note in result.notes)
+    for one in result.assumptions:
+        yield "assumed", f"{one.setting} = {json.dumps(one.value)}; {one.evidence or 'nothing backs it'}"
+    if classes := result.classes:
+        yield "names", f"{classes.count:,} classes, from {classes.first!r} to {classes.last!r}"
     for check in result.verify.checks if result.verify else ():
         yield check.name, f"{'ok' if check.ok else 'FAILED'}: {check.detail}"
     for export in result.export or ():
@@ -155,8 +161,12 @@ def _dry_run_rows(changes: Changes) -> Rows:
 
 def _how_to_push(result: Result) -> Iterator[str]:
     """Yield the instructions for publishing a release that was only built."""
+    if unstated := assumptions.recipe_lines(result.assumptions):
+        yield "Assumptions without evidence stop a push. Score it with --dataset, or correct these lines and give them"
+        yield "to `run` in a recipe, as --config:"
+        yield from (f"  {line}" for line in unstated)
     if result.smoke_test:
         yield "To push it, first build it with a larger --dataset, a lower --min-images or --skip evaluate."
     repo = result.changes.repo if result.changes else "NS/NAME"
-    yield f"{'Then' if result.smoke_test else 'To push it,'} set HF_TOKEN and run:"
+    yield f"{'Then' if result.smoke_test or unstated else 'To push it,'} set HF_TOKEN and run:"
     yield f"  {program()} push {shlex.quote(_display_path(result.folder))} --repo {repo}"

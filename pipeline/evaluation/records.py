@@ -42,6 +42,7 @@ class Sample(Record):
     available: int | None  # None where not all shards were read, and the dataset states no size
     class_names: tuple[str, ...]  # by index; empty where labels are names, or bare indices
     labels: tuple[int | str, ...]  # every label that was seen, including on photos that were not chosen
+    class_sizes: tuple[int, ...]  # how many photos of each of `labels` were seen
     imagenet_val: bool
     photos: File
     contents: str | None = None  # a hash of the chosen photos, where they are local

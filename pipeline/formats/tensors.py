@@ -8,6 +8,8 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 
+from pipeline.core.errors import InputError
+
 
 def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Return whether two tensors hold the same bytes. `torch.equal` says that 0.0 is -0.0 and that NaN is not NaN."""
@@ -35,3 +37,16 @@ def save_checkpoint(path: Path, content: Mapping[str, Any]) -> None:
     """Write a PyTorch checkpoint. It goes through a stream, since torch would store a path's name in the file."""
     with path.open("wb") as stream:
         torch.save(content, stream)
+
+
+def require_finite(tensors: Mapping[str, torch.Tensor]) -> None:
+    """Refuse weights that hold NaN or infinity. An attention mask may be infinite by design."""
+    # A sum is finite only if every term is, and is much quicker than a test of each.
+    suspects = (
+        key for key, t in tensors.items() if t.is_floating_point() and not t.sum(dtype=torch.float32).isfinite()
+    )
+    if broken := [key for key in suspects if "mask" not in key and not tensors[key].isfinite().all()]:
+        raise InputError(
+            f"The weights are not finite: {len(broken)} of the tensors hold NaN or infinity, such as {broken[0]}.",
+            "The training has diverged, or fp16 has overflowed. Release an earlier checkpoint.",
+        )

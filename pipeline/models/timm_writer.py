@@ -12,7 +12,7 @@ from timm.data import infer_imagenet_subset
 from pipeline.core.errors import CheckError
 from pipeline.core.filenames import CONFIG, WEIGHTS
 from pipeline.core.files import File
-from pipeline.formats.tensors import in_fp32, same_bits, save_safetensors
+from pipeline.formats.tensors import in_fp32, require_finite, same_bits, save_safetensors
 from pipeline.models import labels, timm_model
 from pipeline.models.records import Blueprint, ModelFiles
 
@@ -63,6 +63,7 @@ def write(
 
     The stages take the folder as their reference, so nothing later would notice a difference.
     """
+    require_finite(state)
     fp32_state = in_fp32(state)
     write_json(folder / CONFIG, config(blueprint, names, independent=independent))
     save_safetensors(folder / WEIGHTS, fp32_state)

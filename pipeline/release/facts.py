@@ -9,6 +9,7 @@ from pipeline.evaluation.records import Gate, Sample, Score
 from pipeline.hub.records import License
 from pipeline.models.records import Configured, ModelFiles
 from pipeline.recipe import Recipe
+from pipeline.sources.records import Assumption
 from pipeline.sources.source import Source
 from pipeline.targets.records import ExportCheck
 
@@ -20,6 +21,7 @@ class Facts:
     recipe: Recipe
     versions: dict[str, str]
     source: Source
+    assumptions: tuple[Assumption, ...]  # the source's, with any evidence from the score
     fetched: ModelFiles
     license: License
     configured: Configured | None

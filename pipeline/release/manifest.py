@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from pipeline.core.filenames import CARD
 from pipeline.core.files import File
+from pipeline.models import local_paths
 from pipeline.release import card_text, identity
 from pipeline.release.schema import Manifest
 
@@ -46,13 +47,16 @@ def render(facts: Facts, files: Mapping[str, File | bytes], card: bytes) -> byte
     recipe = facts.recipe.model_dump(mode="json", exclude={"out", "publish"})
     recipe["source"] = source.id
     recipe["configure"]["labels"] = facts.labels_option
+    recipe["configure"]["model_args"] = local_paths.without(recipe["configure"]["model_args"] or {}) or None
     recipe["fetch"]["revision"] = source.revision
     recipe["evaluate"]["dataset"] = dataset.option if dataset else "auto"
     recipe["evaluate"]["split"] = dataset.published_split if dataset else None
     inputs = identity.inputs_of(source, facts.fetched.files)
     document = {
         "format": source.format,
-        "source": dict(source, name=source.name, repo=source.repo or source.url, files=inputs),
+        "source": dict(
+            source, name=source.name, repo=source.repo or source.url, files=inputs, assumptions=facts.assumptions
+        ),
         "license": facts.license,
         "files": {name: _entry(content) for name, content in files.items()},
         "versions": facts.versions,

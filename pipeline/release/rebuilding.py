@@ -2,19 +2,24 @@
 
 import shlex
 
+from pipeline.models import local_paths
 from pipeline.recipe import load
 from pipeline.release.facts import Facts
+from pipeline.sources import kinds
 from pipeline.sources.source import ModelSource
 
 
 def command(facts: Facts) -> str:
     """Return the command, with the source pinned and with every option that shaped the release."""
     source, options = facts.source, _options(facts)
+    if kinds.known()[source.kind].exists_only_in_python:
+        return f"# It was released from Python: pipeline.run(module, name={source.name!r}, transform=..., labels=...)"
     name = source.id
     if source.training or source.inputs:
         file = source.training.checkpoint if source.training else source.inputs[0].name
         name = source.url or (f"hf://{source.repo}/{file}" if source.repo else file)
     pinned = ["--revision", source.revision] if source.revision else []
+    options += ["--harder-photos"] if facts.recipe.evaluate.harder_photos else []
     lines = (["python", "-m", "pipeline", "run", name, "--dry-run"], pinned, options)
     hint = "# recipe.yaml holds the `recipe` of release.json\n" if "--config" in options[::2] else ""
     # A line end in a file's name could close the card's code block.
@@ -45,6 +50,10 @@ def _options(facts: Facts) -> list[str]:
         *(("--export", name) for name in export.formats),
         ("--weights", source.training.weights if source.training else None),
         ("--arch", configure.arch),
+        *(
+            ("--model-arg", f"{key}={value!r}")
+            for key, value in local_paths.without(configure.model_args or {}).items()
+        ),
         ("--labels", facts.labels_option),
         ("--in-chans", configure.in_chans),
         ("--num-classes", configure.num_classes),

@@ -60,6 +60,12 @@ class _Blend(_Part):
     sha256: str
 
 
+class _Assumption(_Part):
+    setting: str
+    value: Any
+    evidence: str | None
+
+
 class _Source(_Part):
     name: str
     repo: str | None
@@ -68,6 +74,7 @@ class _Source(_Part):
     training: _Training | None = None
     blend: _Blend | None = None
     notes: tuple[str, ...] = ()
+    assumptions: tuple[_Assumption, ...] = ()
 
 
 class _Check(_Part):

@@ -43,12 +43,14 @@ def import_checkpoint(work: Path, origin: Origin, path: Path, parent_run: Run | 
         metric=chooser.metric if pick.score is not None else None,
         score=pick.score,
     )
+    top1 = dict(log.series[pick.weights].get("top1", ())) if log else {}
     plot = File.at(work / CURVES) if (work / CURVES).exists() else None
     return origin.model_copy(
         update={
             "local": imported.model,
             "assumptions": imported.assumptions,
             "training": training,
+            "logged_top1": top1.get(pick.step) if pick.step is not None else None,
             "curves": plot,
             "notes": (*pick.notes, *imported.notes),
         }

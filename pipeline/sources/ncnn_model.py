@@ -1,6 +1,7 @@
 """Copies, tries out and checks the files of an existing ncnn model."""
 
 import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,7 @@ from pipeline.formats.records import NcnnReport
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Configure
 from pipeline.recipe.values import NO_LABELS
-from pipeline.sources.records import InputFile, Origin
+from pipeline.sources.records import Assumption, InputFile, Origin
 
 
 def copy(work: Path, origin: Origin, param: Path) -> Origin:
@@ -29,8 +30,8 @@ def copy(work: Path, origin: Origin, param: Path) -> Origin:
     return origin.model_copy(update={"local": local, "beside": beside, "inputs": inputs})
 
 
-def try_out(name: str, files: ModelFiles, settings: Configure) -> tuple[NcnnReport, bool]:
-    """Run the model at the recipe's shapes, or else at usual ones. Return its report, and whether any were given."""
+def try_out(name: str, files: ModelFiles, settings: Configure) -> tuple[NcnnReport, tuple[Assumption, ...]]:
+    """Run the model at the recipe's shapes, or else at usual ones. Return its report, and what was assumed."""
     model = ncnn.read(files.folder / NCNN_PARAM)
     shapes = {blob: tuple(shape) for blob, shape in (settings.input_shapes or {}).items()}
     if unknown := shapes.keys() - model.inputs:
@@ -47,7 +48,23 @@ def try_out(name: str, files: ModelFiles, settings: Configure) -> tuple[NcnnRepo
     for key, values in (("mean", settings.mean), ("std", settings.std)):
         if values and len(values) not in (1, found.in_channels):
             raise InputError(f"configure.{key} has {len(values)} values, and not one per channel.", "Correct it.")
-    return found, bool(shapes)
+    return found, tuple(_assumptions(model, found, settings, shapes.keys()))
+
+
+def _assumptions(
+    model: ncnn.Model, found: NcnnReport, settings: Configure, given: Collection[str]
+) -> Iterator[Assumption]:
+    """Yield what the card's snippet must guess, since neither the files nor the recipe state it."""
+    inputs = {name: list(shape or ()) for name, shape in found.inputs.items()}
+    layers = (layer for layer in model.layers if layer.type == "Input")
+    stated = {layer.outputs[0]: [layer[axis] for axis in "cdhw" if layer[axis] > 0] for layer in layers}
+    if not found.scale and any(name not in given and stated[name] != shape for name, shape in inputs.items()):
+        yield Assumption(setting="configure.input_shapes", value=inputs)  # An upscaler takes any size.
+    first, *others = inputs.values()
+    if not others and len(first) == 3 and first[0] in (1, 3):  # It takes one photo.
+        for key, value in (("mean", 0.0), ("std", 1.0)):
+            if not getattr(settings, key):
+                yield Assumption(setting=f"configure.{key}", value=[value] * first[0])
 
 
 def class_names(origin: Origin, found: NcnnReport, given: str | list[str] | None) -> tuple[str, ...]:

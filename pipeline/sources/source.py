@@ -1,13 +1,16 @@
 """A source that has been read, as the stages take it."""
 
 from abc import abstractmethod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline.checks.records import Verified
 from pipeline.core.filenames import CONFIG, CURVES, PROCESSOR, WEIGHTS
 from pipeline.core.files import File
 from pipeline.models.records import Description, Format, ModelFiles
 from pipeline.sources.records import Origin
+
+if TYPE_CHECKING:
+    from pipeline.checks.subject import Subject
 
 
 class Source(Origin):
@@ -18,7 +21,7 @@ class Source(Origin):
 
     def for_key(self) -> dict[str, Any]:
         """Leave out what only the card says of a local source, so that renaming its file reruns no stage."""
-        only_shown = {"id", "training", "curves", "notes", "assumptions"} if self.local else set()
+        only_shown = {"id", "training", "logged_top1", "curves", "notes", "assumptions"} if self.local else set()
         fields = {name: value for name, value in self if name not in only_shown}
         return fields | {"inputs": [file.sha256 for file in self.inputs]}
 
@@ -29,6 +32,10 @@ class Source(Origin):
     @abstractmethod
     def verify(self, fetched: ModelFiles, released: ModelFiles, device: str) -> Verified:
         """Check the files of the release against those that were fetched."""
+
+    @abstractmethod
+    def class_names(self) -> tuple[str, ...]:
+        """Return the names of the classes, unless there are none or they are those of a label set."""
 
     @abstractmethod
     def model_file_names(self) -> list[str]:
@@ -58,10 +65,22 @@ class ModelSource(Description, Source):
 
     def verify(self, fetched: ModelFiles, released: ModelFiles, device: str) -> Verified:
         from pipeline.checks import suite
+
+        return suite.run(self.subject(fetched, released, device))
+
+    def subject(self, fetched: ModelFiles, released: ModelFiles, device: str) -> Subject:
+        """Load the source for the checks, and refuse it if it is no working model."""
+        from pipeline.checks import soundness
         from pipeline.checks.subject import Subject
         from pipeline.models import devices
 
-        return suite.run(Subject.of(fetched, self.labels, released, devices.choose(device)))
+        subject = Subject.of(fetched, self.labels, released, devices.choose(device))
+        if not self.is_tag:
+            soundness.require_varying_output(subject)
+        return subject
+
+    def class_names(self) -> tuple[str, ...]:
+        return self.labels.names
 
     def model_file_names(self) -> list[str]:
         return [CONFIG, PROCESSOR, WEIGHTS]

@@ -15,7 +15,7 @@ from pipeline.release import folder, manifest, plot, rebuilding
 from pipeline.release.facts import Facts
 from pipeline.release.records import Built
 from pipeline.sources.records import Fetched
-from pipeline.stages import evaluate, fetch
+from pipeline.stages import evaluate, evidence, fetch
 from pipeline.stages.state import State
 from pipeline.targets.records import Exports
 
@@ -57,6 +57,7 @@ def _facts(state: State) -> Facts:
         recipe=plan.recipe,
         versions=state.versions,
         source=plan.source,
+        assumptions=evidence.assumptions(state),
         fetched=state[Fetched].model,
         license=fetch.release_licence(state),
         configured=state.get(Configured),

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from pipeline.core.library_errors import explained
 from pipeline.models.records import Configured, Description, ModelFiles
 from pipeline.sources.records import Fetched
 from pipeline.stages.state import State, cached
@@ -14,6 +15,10 @@ def run(state: State) -> ModelFiles:
 
 
 def _convert(work: Path, source: Description, fetched: ModelFiles, configured: Configured) -> ModelFiles:
-    from pipeline.models import conversion
+    from pipeline.formats import tensors
+    from pipeline.models import conversion, folders
 
+    if not fetched.timm_name:
+        with explained("The source's weights cannot be read"):
+            tensors.require_finite(folders.of(fetched).stored_tensors())
     return conversion.convert(work, source, fetched, configured)

@@ -7,6 +7,7 @@ from pipeline.evaluation import statistics
 from pipeline.evaluation.records import Evaluated, Gate, Sample
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
+from pipeline.stages import evidence
 from pipeline.stages.state import State, cached
 
 
@@ -29,8 +30,9 @@ def verdict(state: State) -> Gate | None:
 
 
 def require_accuracy(state: State) -> None:
-    """Stop the release if its score is significantly below the expected one."""
+    """Stop the release if its score is significantly below the expected one or the log's, or no better than chance."""
     statistics.enforce(verdict(state))
+    evidence.require_plausible(state)
 
 
 def _score(work: Path, cache: Cache, model: ModelFiles, sample: Sample, device: str, precision: str) -> Evaluated:

@@ -17,7 +17,7 @@ from pipeline.models.records import FormatChoice
 from pipeline.recipe import Recipe
 from pipeline.release import folder
 from pipeline.release.identity import Identity
-from pipeline.release.publishing import access, publisher, rules
+from pipeline.release.publishing import access, assumptions, publisher, rules
 from pipeline.release.records import Destination
 from pipeline.sources import kinds, resolving
 from pipeline.sources.records import Origin
@@ -43,6 +43,8 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     if pushing:
         rules.require_labels(source.notes)
     skipped = source.skipped_stages(has_dataset=has_dataset) | skipped
+    if pushing and "evaluate" in skipped:  # No score will back them.
+        assumptions.require_evidence(source.assumptions)
     if "evaluate" not in skipped:
         dataset = dataset or _enough_photos(recipe, cache, pushing)
     else:  # An export is compared on photos even if they are not scored.

@@ -9,9 +9,17 @@ from pipeline.core.errors import Failure
 from pipeline.core.records import Record
 from pipeline.evaluation.records import Gate, Score
 from pipeline.release.records import Changes, Published
-from pipeline.sources.records import Blend
+from pipeline.sources.records import Assumption, Blend
 from pipeline.targets.records import ExportCheck
 from pipeline.training.records import Training
+
+
+class ClassNames(Record):
+    """The number of a model's classes and the names at both ends, by which a wrong reading of them shows."""
+
+    count: int
+    first: str
+    last: str
 
 
 class Result(Record):
@@ -25,6 +33,8 @@ class Result(Record):
     training: Training | None = None
     blend: Blend | None = None
     notes: tuple[str, ...] = ()
+    assumptions: tuple[Assumption, ...] = ()
+    classes: ClassNames | None = None
     folder: Path | None = None
     verify: Verified | None = None
     export: tuple[ExportCheck, ...] | None = None

@@ -15,8 +15,8 @@ from pipeline.recipe import Recipe
 from pipeline.release.publishing import publisher
 from pipeline.release.publishing.access import Account
 from pipeline.release.records import Built, Delivery
-from pipeline.stages import evaluate, preflight
-from pipeline.stages.records import Result
+from pipeline.stages import evaluate, evidence, preflight
+from pipeline.stages.records import ClassNames, Result
 from pipeline.stages.state import State
 from pipeline.stages.table import STAGES, Stage
 from pipeline.targets.records import Exports
@@ -72,7 +72,7 @@ def attaching_the_result(state: State) -> Iterator[None]:
 
 
 def _result(state: State, error: HubshipError | None = None) -> Result:
-    plan, source = state.plan, state.plan.source
+    plan, source, names = state.plan, state.plan.source, state.plan.source.class_names()
     evaluated, built, delivery = state.get(Evaluated), state.get(Built), state.get(Delivery)
     previewed = {"publish": publisher.DRY_RUN} if delivery and plan.recipe.publish.dry_run else {}
     return Result(
@@ -84,6 +84,8 @@ def _result(state: State, error: HubshipError | None = None) -> Result:
         training=source.training,
         blend=source.blend,
         notes=(*source.notes, *plan.notes) if built else source.notes,
+        assumptions=evidence.assumptions(state),
+        classes=ClassNames(count=len(names), first=names[0], last=names[-1]) if names else None,
         folder=built.folder if built else None,
         verify=state.get(Verified),
         export=(state.get(Exports) or Exports()).checks or None,

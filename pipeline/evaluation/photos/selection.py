@@ -36,13 +36,16 @@ def select(work: Path, dataset: Dataset, limit: int | Literal["all"], seed: int)
 
     chosen = subset.balanced(photos, len(photos) if limit == "all" else limit, seed)
     (work / "photos.json").write_text(json.dumps(chosen), encoding="ascii")
+    sizes = Counter(photo.label for photo in photos)
+    labels = tuple(sorted(sizes, key=str))
     return Sample(
         dataset=dataset,
         size=len(chosen),
         seed=seed,
         available=len(photos) if complete else dataset.images,
         class_names=names,
-        labels=tuple(sorted({photo.label for photo in photos}, key=str)),
+        labels=labels,
+        class_sizes=tuple(sizes[label] for label in labels),
         imagenet_val=dataset.imagenet_val or all(_IMAGENET_VAL.search(photo.id) for photo in chosen),
         photos=File.at(work / "photos.json"),
     )

@@ -9,7 +9,7 @@ from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.hub import client, destination, licences, upload
 from pipeline.hub.destination import Head
-from pipeline.release.publishing import access, rules, update
+from pipeline.release.publishing import access, assumptions, rules, update
 from pipeline.release.publishing.access import Account
 from pipeline.release.publishing.update import Update
 from pipeline.release.records import Changes, Delivery, Destination, Published
@@ -66,6 +66,7 @@ def require_publishable(release: Release) -> None:
     """Raise if the release may not be published to any repo."""
     release.require_claim()
     rules.require_labels(release.manifest.source.notes)
+    assumptions.require_evidence(release.manifest.source.assumptions)
     licences.require_valid(release.license)
 
 

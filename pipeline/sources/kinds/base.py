@@ -36,6 +36,7 @@ class SourceKind:
     record: type[Source] = ModelSource  # what `describe` returns
     chooses_weights = False  # whether --arch, --weights and --metric apply
     is_converted = True  # If it is not, its files are released as they are, and no option changes them.
+    exists_only_in_python = False  # If so, no command can build its release again.
     blend_suffixes: tuple[str, ...] | None = None  # what a blend's --out may end in; None if it cannot be blended
 
     def recognises(self, path: Path) -> bool:
@@ -72,7 +73,7 @@ class SourceKind:
         from pipeline.models import description
 
         found = description.describe(
-            origin.id, model, settings, given, is_classifier=bool(origin.training or origin.untrained)
+            origin.id, model, settings, given, is_classifier=bool(origin.training or origin.untrained or origin.inputs)
         )
         if found.labels.placeholders and given != NO_LABELS:
             origin = origin.model_copy(update={"notes": (*origin.notes, PLACEHOLDERS)})

@@ -33,6 +33,9 @@ class NcnnSource(Source):
 
         return ncnn_model.verify(released, self.inputs[-1], self.report)
 
+    def class_names(self) -> tuple[str, ...]:
+        return self.names
+
     def model_file_names(self) -> list[str]:
         return [NCNN_PARAM, NCNN_BIN]
 
@@ -86,14 +89,14 @@ class Ncnn(SourceKind):
     def describe(self, origin: Origin, model: ModelFiles, settings: Configure, given: str | list[str] | None) -> Source:
         from pipeline.sources import ncnn_model
 
-        report, shapes_given = ncnn_model.try_out(origin.id, model, settings)
+        report, assumptions = ncnn_model.try_out(origin.id, model, settings)
         return NcnnSource(
-            **dict(origin),
+            **dict(origin.model_copy(update={"assumptions": assumptions})),
             format="ncnn",
             reason="it is in that format already",
             report=report,
             names=ncnn_model.class_names(origin, report, given),
-            shapes_given=shapes_given,
+            shapes_given=bool(settings.input_shapes or settings.input_size),
         )
 
     def inspect(self, path: Path) -> Inspection:
