@@ -1,13 +1,18 @@
+import io
 import json
 import re
 import shlex
 import shutil
+import statistics
 import tomllib
+from functools import partial
 from pathlib import Path
 
 import pytest
+import timm
 import torch
 from click.testing import CliRunner
+from PIL import Image
 
 from pipeline import recipe
 from pipeline.cli import main
@@ -52,9 +57,17 @@ def workspace(hub, token, photo_folder, micro_release):
     )
     for seed, name in enumerate(["upscaler", "sharper"]):
         ncnn_files.upscaler(Path(f"{name}.param"), seed)
-    names = [f"pets/{split}/{pet}/{n}.jpg" for split in ("train", "val") for pet in ("cat", "dog") for n in range(5)]
-    photos.write(Path(), {name: photos.encoded(seed) for seed, name in enumerate(names)})
+    # Photos with the lowest scores are cats and those with the highest are dogs, so the model counts as trained.
+    ranked = sorted(map(photos.encoded, range(30)), key=partial(dogness, micro.randomised(micro.BARE, num_classes=2)))
+    names = [f"pets/{split}/{pet}/{n}.jpg" for pet in ("cat", "dog") for split in ("train", "val") for n in range(5)]
+    photos.write(Path(), dict(zip(names, ranked[:10] + ranked[-10:], strict=True)))
     train(0)
+
+
+def dogness(model, photo):
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    with torch.no_grad():
+        return model(transform(Image.open(io.BytesIO(photo)))[None]).diff().item()
 
 
 def train(epoch):
@@ -62,7 +75,10 @@ def train(epoch):
     Path("runs/pets/args.yaml").write_text(f"model: {micro.BARE}\nclass_map: ''")
     with Path("runs/pets/summary.csv").open("a") as log:
         log.write(f"epoch,train_loss,eval_top1\n{epoch},1.5,{60 + epoch}\n")
-    state = micro.randomised(micro.BARE, epoch, num_classes=2).state_dict()
+    model = micro.randomised(micro.BARE, num_classes=2)
+    threshold = statistics.median(dogness(model, path.read_bytes()) for path in Path("pets/val").glob("*/*"))
+    state = model.state_dict()
+    state["head.fc.bias"] += torch.tensor([threshold, 0]) + epoch
     torch.save({"epoch": epoch, "state_dict": state}, f"runs/pets/checkpoint-{epoch}.pth.tar")
 
 

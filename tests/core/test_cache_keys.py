@@ -41,7 +41,7 @@ def source(request, cli, micro_release, empty_cache):
     save_file(micro.randomised(micro.NAME, 1).state_dict(), file)
     return (
         file if request.param == "checkpoint" else file.parent,
-        ("--arch", micro.BARE, "--labels", "imagenet-1k"),
+        ("--arch", micro.BARE, "--labels", "imagenet-1k", "--harder-photos"),
         file,
     )
 

@@ -65,7 +65,7 @@ def test_labels_that_lie_within_the_dataset_lose_their_name(cli):
     save_file(micro.randomised(micro.NAME, num_classes=2).state_dict(), "pets.safetensors")
     files = {f"{split}/{name}/0.jpg": photos.encoded(0) for split in (SECRET, "val") for name in ("cat", "dog")}
     options = ("--arch", micro.BARE, "--dataset", photos.write(Path("pets"), files), "--labels", f"pets/{SECRET}")
-    assert leaks(cli("pets.safetensors", *options)) == []
+    assert leaks(cli("pets.safetensors", *options, "--harder-photos")) == []
 
 
 @pytest.mark.parametrize("format", ["transformers", "timm"])

@@ -11,10 +11,14 @@ from tests.support import cards, outside
 from tests.support.loopback import USER
 from tests.support.ncnn_files import UPSCALER, blob, classifier, save, upscaler
 
+PIXELS = "configure: {mean: [0], std: [1]}"
+
 
 def test_a_model_is_published_as_it_is_and_its_snippet_works_without_torch(hub, token, tmp_path):
     path, _ = upscaler(tmp_path / "data.ncnn.param")  # its release is named like its input
-    script = "import sys, pipeline; pipeline.run(sys.argv[1], license='mit'); assert 'torch' not in sys.modules"
+    Path("pixels.yaml").write_text(PIXELS)
+    script = "import sys, pipeline; pipeline.run(sys.argv[1], license='mit', config='pixels.yaml');"
+    script += "assert 'torch' not in sys.modules"
     outside.python("-c", script, path)
     files = hub.repos[f"{USER}/data"].files
     assert (files["model.param"], files["model.bin"]) == (path.read_bytes(), path.with_suffix(".bin").read_bytes())
@@ -31,7 +35,8 @@ def test_a_model_is_published_as_it_is_and_its_snippet_works_without_torch(hub, 
 
 def test_other_peoples_weights_are_not_replaced(hub, token, cli, tmp_path):
     hub.add(f"{USER}/up", {"theirs.bin": b"weights"})
-    run = cli(upscaler(tmp_path / "up.param")[0])
+    Path("pixels.yaml").write_text(PIXELS)
+    run = cli(upscaler(tmp_path / "up.param")[0], "--config", "pixels.yaml")
     assert run.status == 1
     assert "theirs.bin" in run.stderr
 

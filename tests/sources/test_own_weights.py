@@ -126,7 +126,7 @@ def test_without_an_architecture_those_that_fit_are_suggested(cli):
 
 def test_nothing_is_inherited_and_placeholders_are_not_pushed_unnoticed(cli, push, hub, token):
     save_file(net(num_classes=1000).state_dict(), "mine.safetensors")
-    args = ("mine.safetensors", "--arch", micro.NAME)
+    args = ("mine.safetensors", "--arch", micro.NAME, "--config", micro.STATED)
     built = cli(*args, "--dry-run")
     data = ModelCard(card(built)).data
     assert (loaded(built).config.id2label[0], built.json["evaluate"]) == ("LABEL_0", None)
@@ -207,7 +207,17 @@ def test_a_grayscale_model_is_scored_on_gray_photos(cli, photo_folder):
 def test_num_classes_drops_a_background_class_or_makes_an_untrained_head(trees, cli, photo_folder):
     with_background = net(num_classes=1001)
     save_file(with_background.state_dict(), "tf.safetensors")
-    run = cli("tf.safetensors", *trees[1:], "--num-classes", 1000, "--labels", "imagenet-1k", "--dataset", photo_folder)
+    run = cli(
+        "tf.safetensors",
+        *trees[1:],
+        "--num-classes",
+        1000,
+        "--labels",
+        "imagenet-1k",
+        "--dataset",
+        photo_folder,
+        "--harder-photos",
+    )
     assert_is(run, lambda pixels: with_background(pixels)[:, 1:])
     assert run.json["evaluate"]["images"] == 12
 

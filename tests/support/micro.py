@@ -1,5 +1,7 @@
 """Tiny Swins in timm's registry, so that a whole release takes a second. Importing this registers them."""
 
+from pathlib import Path
+
 import timm
 import torch
 from safetensors.torch import save
@@ -11,6 +13,8 @@ NAME = "swin_micro.test_in1k"
 NAME_22K = "swin_micro.test_in22k"
 MORE = ["swin_micro.two_in1k", "swin_micro.three_in1k", "swin_micro.unlicensed_in1k"]
 CARD = b"---\nlicense: mit\n---\n"
+# A recipe that states the micro model's preprocessing, so that nothing is assumed for a bare checkpoint of it.
+STATED = Path(__file__).with_name("micro.yaml")
 
 _COMMON = {"hf_hub_id": "timm/", "input_size": (3, 64, 64), "pool_size": (4, 4)}
 default_cfgs = generate_default_cfgs(

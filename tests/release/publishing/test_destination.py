@@ -15,7 +15,7 @@ from pipeline.sources import names
 from tests.support import micro
 from tests.support.loopback import USER
 
-OWN = ("--arch", micro.BARE, "--labels", "none", "--license", "mit")
+OWN = ("--arch", micro.BARE, "--labels", "none", "--license", "mit", "--config", micro.STATED)
 EXP1 = f"{USER}/exp1"
 
 pytestmark = pytest.mark.usefixtures("token")
