@@ -16,6 +16,7 @@ from pipeline.evaluation.records import Evaluated, Sample
 from pipeline.hub import download
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
+from pipeline.recipe.values import GivenLabels
 from pipeline.sources import fetching, kinds, resolving
 from pipeline.stages import evaluate
 from pipeline.tasks.base import Labels
@@ -78,7 +79,7 @@ def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revisio
     return result
 
 
-def _check(model: ModelFiles, source: ModelFiles, given: str | list[str] | None, device: str) -> _Checked:
+def _check(model: ModelFiles, source: ModelFiles, given: GivenLabels, device: str) -> _Checked:
     from pipeline.checks import suite
     from pipeline.checks.subject import Subject
     from pipeline.models import devices, folders

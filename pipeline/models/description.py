@@ -1,7 +1,6 @@
 """Describes a model from its settings, and chooses the format of its release. It needs no weights."""
 
 import re
-from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -13,7 +12,7 @@ from pipeline.models.folders.base import ModelFolder
 from pipeline.models.folders.timm_format import TimmFolder, TimmTag
 from pipeline.models.records import Blueprint, Description, FormatChoice, ModelFiles
 from pipeline.recipe import Configure
-from pipeline.recipe.values import NO_LABELS
+from pipeline.recipe.values import NO_LABELS, GivenLabels
 from pipeline.tasks.base import Labels
 
 _ASKED = "that format was asked for"
@@ -33,7 +32,7 @@ def describe(
     name: str,
     model: ModelFiles,
     settings: Configure,
-    given: str | Sequence[str] | None = None,
+    given: GivenLabels = None,
     *,
     is_classifier: bool = False,
 ) -> Description:
@@ -57,7 +56,7 @@ def describe(
     )
 
 
-def _labels(folder: ModelFolder, given: str | Sequence[str] | None, *, is_classifier: bool) -> Labels:
+def _labels(folder: ModelFolder, given: GivenLabels, *, is_classifier: bool) -> Labels:
     """Return the model's labels, with placeholders where they were asked for or where a classifier has no names."""
     found = folder.labels(given)
     if found.outputs and (given == NO_LABELS or (is_classifier and not found.are_known)):

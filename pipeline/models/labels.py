@@ -89,17 +89,51 @@ def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
     return Labels(outputs=outputs, names=tuple(names))
 
 
-def from_option(given: str | Sequence[str], outputs: int) -> Labels:
-    """Return the labels that `--labels` gives, as the name of a label set or as a list of class names."""
+def from_option(given: str | Sequence[str] | Mapping[str, Sequence[str]], outputs: int) -> Labels:
+    """Return the labels that `--labels` gives: a label set's name, class names, or the readings of a file.
+
+    Of a file's readings, exactly one must have a name for each output.
+    """
     names = list(classes(given)) if isinstance(given, str) else given
-    if len(names) != outputs:
-        may_have_a_title = 0 < len(names) - outputs < 4
-        title = f" If its first line, {names[0]!r:.60}, is a title, remove it." if may_have_a_title else ""
+    readings = names if isinstance(names, Mapping) else {"": names}
+    fitting = {how: names for how, names in readings.items() if len(names) == outputs}
+    if len(fitting) > 1:
+        raise _ambiguity(fitting)
+    if not fitting:
+        nearest = min(readings.values(), key=lambda names: abs(len(names) - outputs))
         raise InputError(
-            f"The model has {outputs:,} outputs, and --labels has {len(names):,} classes.",
-            f"Give a name for each output, or change the head with --num-classes.{title}",
+            f"The model has {outputs:,} outputs, and --labels has {len(nearest):,} classes.",
+            "Give a file with a name for each output." if isinstance(given, str) else _size_remedy(nearest, outputs),
         )
-    return identify(outputs, names, by_size=False)
+    return identify(outputs, next(iter(fitting.values())), by_size=False)
+
+
+def _ambiguity(readings: Mapping[str, Sequence[str]]) -> InputError:
+    """Return the error for readings that all fit the head. It shows them from the first class on which they differ."""
+    first = next((n for n, names in enumerate(zip(*readings.values(), strict=True)) if len(set(names)) > 1), 0)
+    start = first if first > 2 else 0
+    shown = (
+        f"Read {how}, it gives {', '.join(f'{name!r:.40}' for name in names[start : start + 4])}"
+        + (f" from output {start} on." if start else ".")
+        for how, names in list(readings.items())[:3]
+    )
+    return InputError(
+        f"The file of --labels fits the model in more than one way. {' '.join(shown)}",
+        'Save the names as a JSON list in the order of the outputs, such as ["cat", "dog"], and give that file.',
+    )
+
+
+def _size_remedy(names: Sequence[str], outputs: int) -> str:
+    """Return what to do about a list that is longer or shorter than the head."""
+    if not outputs:
+        return "Leave --labels out, since the model has no head."
+    if len(names) > outputs:
+        title = f" If its first line, {names[0]!r:.60}, is a title, remove it." if len(names) - outputs < 4 else ""
+        return f"Give only the classes that the model was trained on.{title}"
+    return (
+        "Give a file with a name for each output. Add any missing class, such as a background class, at its index. "
+        f"If training left the last outputs unused, name them too, as in unused_{len(names)}."
+    )
 
 
 def same_class(a: str, b: str) -> bool:

@@ -13,6 +13,8 @@ from pipeline.core import limits, registry
 
 LABEL_SETS = tuple(f"imagenet-{size}" for size in ("1k", "12k", "21k-goog", "21k-miil", "22k", "22k-ms"))
 NO_LABELS = "none"  # As the value of --labels, it asks for placeholders.
+# What `--labels` stands for: a label set or `NO_LABELS`, the class names, or each way to read a file that has several.
+type GivenLabels = str | list[str] | dict[str, list[str]] | None
 PREPROCESSING = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")  # keys of `configure`
 TARGETS = registry.names("targets")[::-1]  # Releases list ONNX before ncnn.
 

@@ -16,7 +16,7 @@ from pipeline.formats.ncnn import report, trial
 from pipeline.formats.records import NcnnReport
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Configure
-from pipeline.recipe.values import NO_LABELS
+from pipeline.recipe.values import NO_LABELS, GivenLabels
 from pipeline.sources.records import Assumption, InputFile, Origin
 
 
@@ -67,7 +67,7 @@ def _assumptions(
                 yield Assumption(setting=f"configure.{key}", value=[value] * first[0])
 
 
-def class_names(origin: Origin, found: NcnnReport, given: str | list[str] | None) -> tuple[str, ...]:
+def class_names(origin: Origin, found: NcnnReport, given: GivenLabels) -> tuple[str, ...]:
     """Return the names that `--labels` stands for, or else those of the release that the model is in."""
     if not given and LABELS in origin.beside:
         return tuple(origin.beside[LABELS].path.read_text(encoding="utf-8").splitlines())

@@ -14,6 +14,7 @@ from pipeline.core.files import File
 from pipeline.core.progress import log
 from pipeline.hub import download
 from pipeline.recipe import Recipe, load
+from pipeline.recipe.values import GivenLabels
 from pipeline.sources import addresses, fetching, kinds, label_file, lineage, names
 from pipeline.sources.records import Origin
 from pipeline.sources.source import Source
@@ -48,7 +49,7 @@ def identify_model(typed: str, cache: Cache) -> Origin:
     return addresses.origin_of_model(typed, cache)
 
 
-def given_labels(found: Origin, recipe: Recipe) -> str | list[str] | None:
+def given_labels(found: Origin, recipe: Recipe) -> GivenLabels:
     """Return what `--labels` stands for. The order of class folders depends on the script that trained the source."""
     option, path = recipe.configure.labels, Path(found.address or "")
     needs_run = option and Path(option).expanduser().is_dir() and found.address and path.exists()
@@ -78,7 +79,7 @@ def prepare(found: Origin, revision: str | None, recipe: Recipe, cache: Cache) -
     )
 
 
-def describe(ready: Origin, recipe: Recipe, labels: str | list[str] | None, cache: Cache) -> Source:
+def describe(ready: Origin, recipe: Recipe, labels: GivenLabels, cache: Cache) -> Source:
     """Read a prepared source's settings, and choose the format of its release."""
     kind = kinds.known()[ready.kind]
 

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from pipeline.core.filenames import CONFIG
 from pipeline.formats import legacy_checkpoint
 from pipeline.models import labels, pretrained, probes
 from pipeline.models.records import Format, ModelFiles
-from pipeline.recipe.values import NO_LABELS
+from pipeline.recipe.values import NO_LABELS, GivenLabels
 from pipeline.tasks.base import Labels
 
 type Transform = Callable[[Image.Image], torch.Tensor]
@@ -75,7 +75,7 @@ class ModelFolder(ABC):
                     if isinstance(value, int) and value > _LIMITS[key]:
                         raise InputError(f"The model's {key} is {value:,}.", f"hubship takes up to {_LIMITS[key]:,}.")
 
-    def labels(self, given: str | Sequence[str] | None = None) -> Labels:
+    def labels(self, given: GivenLabels = None) -> Labels:
         """Return the model's labels. `given` is what `--labels` stands for, and it replaces those of the config."""
         config = self._config_of_labels()
         if given and given != NO_LABELS:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from pipeline.core.cache import Cache
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Configure, Recipe
-from pipeline.recipe.values import NO_LABELS
+from pipeline.recipe.values import NO_LABELS, GivenLabels
 from pipeline.sources.records import PLACEHOLDERS, Inspection, Origin
 from pipeline.sources.source import ModelSource, Source
 
@@ -68,7 +68,7 @@ class SourceKind:
         """
         raise NotImplementedError
 
-    def describe(self, origin: Origin, model: ModelFiles, settings: Configure, given: str | list[str] | None) -> Source:
+    def describe(self, origin: Origin, model: ModelFiles, settings: Configure, given: GivenLabels) -> Source:
         """Read the settings of the materialised source. `given` is what `--labels` stands for."""
         from pipeline.models import description
 

@@ -12,6 +12,7 @@ from pipeline.formats import suffixes
 from pipeline.formats.records import NcnnReport
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Configure, Recipe
+from pipeline.recipe.values import GivenLabels
 from pipeline.sources.kinds.base import BlendInput, SourceKind
 from pipeline.sources.records import Inspection, Origin
 from pipeline.sources.source import Source
@@ -86,7 +87,7 @@ class Ncnn(SourceKind):
 
         return ncnn_model.copy(work, origin, path)
 
-    def describe(self, origin: Origin, model: ModelFiles, settings: Configure, given: str | list[str] | None) -> Source:
+    def describe(self, origin: Origin, model: ModelFiles, settings: Configure, given: GivenLabels) -> Source:
         from pipeline.sources import ncnn_model
 
         report, assumptions = ncnn_model.try_out(origin.id, model, settings)
