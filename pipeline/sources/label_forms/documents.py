@@ -61,6 +61,7 @@ class _TextLoader(yaml.BaseLoader):
 
 
 def _yaml(text: str) -> Any:
+    """Parse YAML, or raise `ValueError`."""
     if len(text) > _MAX_CHARACTERS:
         raise ValueError(f"it is YAML of over {_MAX_CHARACTERS // 10**6} MB")
     try:
@@ -85,7 +86,8 @@ def _readings(document: Any) -> Readings:
         entries = next(filter(None, map(_entries, document.values())), {})
     if not entries:
         return _collection(document, "")
-    readings, errors = {}, []
+    readings: Readings = {}
+    errors = []
     for key, value in entries.items():
         try:
             readings |= {f"from {key}, {how}": names for how, names in _collection(value, key).items()}

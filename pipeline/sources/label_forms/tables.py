@@ -91,7 +91,7 @@ def with_header(header: list[str], rows: list[list[str]]) -> Readings:
     if len(named) > 1 and not numbers and not any(header):
         raise ValueError(_UNCLEAR)
     synsets = next((c.cells for c in columns if c not in named and all(map(SYNSET.fullmatch, c.cells))), None)
-    readings = {}
+    readings: Readings = {}
     for column in named:
         names = [" ".join(pair) for pair in zip(synsets, column.cells, strict=True)] if synsets else column.cells
         names = list(map(with_synset, names))
