@@ -331,3 +331,17 @@ def test_a_missing_extra_is_answered_with_its_install_command(tmp_path, monkeypa
         run = command(*args)
         assert run.status == 2
         assert f'pip install ".[{extra}]"' in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("last", "most_loads"), [("ReLU last 1 1 b9000 out", 2), ('Reshape last 1 1 b9000 out 6="q"', 6)]
+)
+def test_a_long_model_needs_few_loads_and_calls(last, most_loads, tmp_path, monkeypatch):
+    lines = ["7767517", "9002 9002", "Input in 0 1 b0", *(f"ReLU r{n} 1 1 b{n} b{n + 1}" for n in range(9000)), last]
+    lines[2] += " 0=8"
+    calls, call = [], Runtime.call
+    monkeypatch.setattr(Runtime, "call", lambda self, name, *rest: calls.append(name) or call(self, name, *rest))
+    found = pipeline.inspect(save(tmp_path / "long.param", "\n".join(lines))).ncnn
+    assert (found.layers, found.problem is None) == (9002, most_loads == 2)
+    assert calls.count("open") <= most_loads
+    assert len(calls) < 50

@@ -26,6 +26,8 @@ class _Session:
         for option in ("fp16_storage", "fp16_packed", "fp16_arithmetic", "bf16_storage", "bf16_packed"):
             setattr(net.opt, f"use_{option}", False)
         _exit_on_error(net.load_param_mem(text))
+        # To find a blob by its name, the runtime goes through all blobs. Of two with one name, it takes the first.
+        self.indices = {blob.name: index for index, blob in reversed(list(enumerate(net.blobs())))}
 
     def arrays(self, max_values: int) -> list[list[tuple[int, bool]]]:
         """Return the arrays that each layer reads, each as its length and whether it has a tag.
@@ -68,11 +70,14 @@ class _Session:
         """Start a run on these inputs. Each is a contiguous fp32 array without a batch axis."""
         self.extractor = self.net.create_extractor()
         for name, array in inputs.items():
-            _exit_on_error(self.extractor.input(name, ncnn.Mat(array).clone()))
+            _exit_on_error(self.extractor.input(self.indices.get(name, name), ncnn.Mat(array).clone()))
 
-    def extract(self, name: str, values: bool) -> Any:
-        """Compute the blob `name`, and return its values if `values` is true, or else its shape."""
-        status, blob = self.extractor.extract(name)
+    def extract(self, names: list[str], values: bool) -> dict[str, Any]:
+        """Compute these blobs in turn, and return their values if `values` is true, or else their shapes."""
+        return {name: self._extract_one(name, values) for name in names}
+
+    def _extract_one(self, name: str, values: bool) -> Any:
+        status, blob = self.extractor.extract(self.indices.get(name, name))
         _exit_on_error(status or blob.empty())
         array = blob.numpy()
         return array.copy() if values else array.shape

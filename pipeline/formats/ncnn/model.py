@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -19,6 +19,8 @@ from pipeline.formats.ncnn.layer import Layer
 from pipeline.formats.ncnn.runtime import Array, RefusedError, Runtime
 from pipeline.formats.records import Shape
 
+type _Arrays = list[tuple[int, bool]]  # a layer's arrays, each as its length and whether it has a tag
+
 
 @dataclass
 class Model:
@@ -26,6 +28,8 @@ class Model:
 
     layers: list[Layer]
     _spelling: param.Spelling = field(default_factory=param.Spelling, repr=False, compare=False)
+    # The last state that the runtime has checked. Its time to load a network grows with the square of the layers.
+    _checked: tuple[str, list[_Arrays]] | None = field(default=None, repr=False, compare=False)
 
     def __getitem__(self, name: str) -> Layer:
         """Return the layer with this name."""
@@ -66,8 +70,7 @@ class Model:
             raise InputError(
                 f"{target} does not end in .param.", "Give a name with that ending; the .bin is put beside it."
             )
-        with ExitStack() as stack:
-            text, _ = self._check(stack)
+        text = self._check()
         with (
             reporting_file_errors(),
             files.replacing(target) as graph,
@@ -94,11 +97,11 @@ class Model:
     @contextmanager
     def loaded(self) -> Iterator[Runtime]:
         """Yield a runtime that has loaded the model as it is now, with any edits."""
-        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
-            text, started = self._check(stack)
+        text = self._check()
+        with tempfile.TemporaryDirectory() as folder:
             self._write_weights(weights := Path(folder, "model.bin"))
-            started.open(text, weights)  # a fresh network, without the check's dummy weights
-            yield started
+            with runtime.started(text, weights) as started:
+                yield started
 
     def try_run(self, loaded: Runtime, inputs: Mapping[str, ArrayLike]) -> str | None:
         """Run the model layer by layer, and return None if every layer gets a shape that it can take.
@@ -109,29 +112,34 @@ class Model:
             return f"its input {invalid[0]} must have one to four axes, and no empty one"
         loaded.feed(inputs)
         blob_shapes: dict[str, Shape] = {}
+        pending: list[str] = []  # one call computes all blobs up to the next check
         for layer in self.layers:
-            if problem := shapes.input_problem(layer, [blob_shapes[name] for name in layer.inputs]):
-                return problem
-            blob_shapes |= {name: loaded.shape(name) for name in layer.outputs}
+            if shapes.is_checked(layer):
+                blob_shapes |= loaded.shapes(pending)
+                pending = []
+                if problem := shapes.input_problem(layer, [blob_shapes[name] for name in layer.inputs]):
+                    return problem
+            pending += layer.outputs
+        loaded.shapes(pending)
         return None
 
     def _write_weights(self, path: Path) -> None:
         with path.open("wb") as stream:
             stream.writelines(blob.data for blob in self.blobs())
 
-    def _check(self, stack: ExitStack) -> tuple[str, Runtime]:
-        """Raise `InputError` unless ncnn accepts the layers and their weights fit their parameters.
-
-        Return the text of the `.param`, and the runtime that checked it, which runs until `stack` is closed.
-        """
+    def _check(self) -> str:
+        """Return the text of the `.param`, or raise `InputError` if ncnn refuses it or the weights do not fit it."""
+        stored = [[(blob.size, blob.storage != "raw") for blob in layer.weights.values()] for layer in self.layers]
         try:
-            param.parse(text := self._spelling.render(self.layers))
-            started = stack.enter_context(runtime.started(text))
-            wanted = started.arrays(sum(blob.size for blob in self.blobs()))
+            if self._checked == (text := self._spelling.render(self.layers), stored):
+                return text
+            param.parse(text)
+            with runtime.started(text) as started:
+                wanted = started.arrays(sum(blob.size for blob in self.blobs()))
         except (ValueError, RefusedError) as error:
             raise InputError(f"ncnn cannot load the edited model: {error}.", "Correct that layer.") from None
-        for layer, arrays in zip(self.layers, wanted, strict=False):
-            if arrays != (held := [(blob.size, blob.storage != "raw") for blob in layer.weights.values()]):
+        for layer, arrays, held in zip(self.layers, wanted, stored, strict=False):
+            if arrays != held:
                 reads, has = (
                     ", ".join(f"{size} {'tagged' if tagged else 'raw'}" for size, tagged in side) or "no"
                     for side in (arrays, held)
@@ -140,7 +148,8 @@ class Model:
                     f"According to its parameters, {layer.name} reads {reads} values, and it has {has} values.",
                     "Change its parameters and its weights together.",
                 )
-        return text, started
+        self._checked = text, stored
+        return text
 
 
 def read(path: Path) -> Model:
@@ -159,7 +168,7 @@ def read(path: Path) -> Model:
     content = memoryview(weights.read_bytes())
     try:
         # The runtime says which arrays each layer reads, so hubship needs no table of layer types for that.
-        with runtime.started(spelling.render(layers)) as started:
+        with runtime.started(text := spelling.render(layers)) as started:
             wanted = started.arrays(len(content))
     except RefusedError as error:
         raise InputError(
@@ -179,4 +188,4 @@ def read(path: Path) -> Model:
         layer.set_weights(blobs)
     if rest:
         raise InputError(f"{weights} has {len(rest):,} bytes more than its layers read.", remedy)
-    return Model(layers, spelling)
+    return Model(layers, spelling, (text, wanted))

@@ -49,12 +49,16 @@ class Runtime:
         self.call("feed", {name: np.ascontiguousarray(array, np.float32) for name, array in inputs.items()})
 
     def shape(self, blob: str) -> tuple[int, ...]:
-        """Compute a blob and return its shape. Ask in the layers' order, since a blob is freed once it is used."""
-        return tuple(self.call("extract", blob, False))
+        """Compute one blob and return its shape."""
+        return self.shapes([blob])[blob]
+
+    def shapes(self, blobs: Iterable[str]) -> dict[str, tuple[int, ...]]:
+        """Compute blobs and return their shapes. Ask in the layers' order, since a blob is freed once it is used."""
+        return dict(self.call("extract", list(blobs), False))
 
     def values(self, blobs: Iterable[str]) -> dict[str, Array]:
         """Compute these blobs and return their values by name."""
-        return {blob: self.call("extract", blob, True) for blob in blobs}
+        return dict(self.call("extract", list(blobs), True))
 
     def call(self, name: str, *arguments: object) -> Any:
         """Call a method of the child's session and return its result, or raise `RefusedError` if the child ends."""

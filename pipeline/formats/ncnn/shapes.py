@@ -25,6 +25,11 @@ def input_width(layer: Layer) -> int | None:
     return None
 
 
+def is_checked(layer: Layer) -> bool:
+    """Return whether `input_problem` could object to any inputs of this layer."""
+    return bool(layer.weights) or len(layer.inputs) > 1 or layer.type in CONVOLUTIONS
+
+
 def input_problem(layer: Layer, inputs: Sequence[Shape]) -> str | None:
     """Return why the layer cannot take inputs of these shapes, or None if no check here objects."""
     if not inputs:

@@ -1,9 +1,10 @@
 """Guess the input shapes of an ncnn model and try them, since its files often state none or wrong ones."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from pipeline.formats.ncnn.runtime import Array, RefusedError, Runtime
 from pipeline.formats.records import Shape
 
 MAX_VALUES = 4 * limits.MAX_SIDE**2  # the most values in one input
+_MAX_RELOADED_LAYERS = 50_000  # enough to load a model of 1,800 layers again after every usual size
 
 type Size = int | tuple[int, int]  # the side of a square, or height and width
 
@@ -52,17 +54,21 @@ def first_readers(model: Model) -> dict[str, Reader]:
     for layer in model.layers:
         for input_index, name in enumerate(layer.inputs):
             consumers[name].append((layer, input_index))
-    by_input = {}
-    for start in model.inputs:
+    by_input, inputs = {}, model.inputs
+    # The walks of thousands of inputs could each cross the whole model, so they share a number of steps.
+    steps = max(100, 20 * sum(len(layer.outputs) for layer in model.layers) // max(1, len(inputs)))
+    for start in inputs:
         factors, queue = {start: 1}, [start]  # each blob's channels as a multiple of the input's
-        for name in queue:
+        arrived = Counter[int]()  # for each layer, how many of its inputs the walk has reached
+        for name in islice(queue, steps):
             for layer, input_index in consumers[name]:
                 factor = factors[name]
+                arrived[id(layer)] += 1
                 if (width := shapes.input_width(layer)) and start not in by_input and not width % factor:
                     by_input[start] = Reader(layer, input_index, width // factor)
                 elif layer.type == "Reorg":
                     factor *= max(1, layer["stride"]) ** 2
-                elif layer.type == "Concat" and layer["axis"] == 0 and factors.keys() >= set(layer.inputs):
+                elif layer.type == "Concat" and arrived[id(layer)] == len(layer.inputs) and layer["axis"] == 0:
                     factor = sum(factors[other] for other in layer.inputs)
                 elif layer.type not in _CHANNEL_KEEPING_LAYERS:
                     continue
@@ -126,13 +132,18 @@ def random_inputs(inputs: Mapping[str, Shape]) -> dict[str, Array]:
 
 
 class Trials(ExitStack):
-    """This context manager keeps a model loaded between runs, and loads it again after the runtime fails."""
+    """This context manager keeps a model loaded between runs, and loads it again after the runtime fails.
+
+    A model of thousands of layers takes seconds to load, and so gets fewer tries after such failures.
+    """
 
     def __init__(self, model: Model) -> None:
         super().__init__()
         self.problems: list[str] = []  # why each failed candidate did not run
         self._model = model
+        self._failure = ""  # how the runtime last failed
         self._loaded: Runtime | None = None
+        self._loads_left = max(2, _MAX_RELOADED_LAYERS // len(model.layers))
 
     def first(self, candidates: Iterable[Mapping[str, Shape]]) -> Trial | None:
         """Run the candidate shapes in turn, and return the first trial that succeeds, or None if all fail."""
@@ -140,6 +151,10 @@ class Trials(ExitStack):
             if any(math.prod(shape) > MAX_VALUES for shape in candidate.values()):
                 self.problems.append(f"an input has over {MAX_VALUES:,} values")
                 continue
+            if not self._loaded and not self._loads_left:
+                self.problems.append(self._failure)
+                break
+            self._loads_left -= not self._loaded
             # Outside the `try`, since a failure to load is not the candidate's fault.
             self._loaded = loaded = self._loaded or self.enter_context(self._model.loaded())
             try:
@@ -147,6 +162,7 @@ class Trials(ExitStack):
                     return Trial(dict(candidate), loaded.values(self._model.outputs))
             except RefusedError as error:
                 problem, self._loaded = str(error), None
+                self._failure = problem
                 self.close()
             self.problems.append(problem)
         return None
