@@ -11,10 +11,14 @@ from pipeline.training.records import Best, Log, Unit, WeightsKind
 
 Scores = Mapping[str, float]
 
+# An accuracy as people name it beside its split: `val_acc`, `valid/top1_acc` or `acc/val`.
+_SPLIT = r"(eval|test|val|valid|validation)"
+_ACCURACY = r"((multiclass|binary)?_?acc(uracy)?([_/@-]?(top[_-]?)?{k}){optional}|top[_-]?{k}([_-]?acc(uracy)?)?)"
+_OF_A_SPLIT = rf"(?i:{_SPLIT}[_/ .-]?{_ACCURACY}|{_ACCURACY}[_/]{_SPLIT})"
 # A metric's standard name, and a pattern for the names that logs give it.
 _NAMES = {
-    "top1": r"((eval|test|val)_)?(top1|acc1|accuracy)|Acc@1|accuracy[_/]top-?1",
-    "top5": r"((eval|test|val)_)?(top5|acc5)|Acc@5|accuracy[_/]top-?5",
+    "top1": r"top1|acc1|accuracy|Acc@1|accuracy[_/]top-?1|" + _OF_A_SPLIT.format(k=1, optional="?"),
+    "top5": r"top5|acc5|Acc@5|accuracy[_/]top-?5|" + _OF_A_SPLIT.format(k=5, optional=""),
     "mIoU": r"eval_mean_iou",
     "bbox_mAP": r"eval_map",
     "bbox_mAP_50": r"eval_map_50",
@@ -109,9 +113,9 @@ def leading_metric(log: Log) -> str | None:
 def may_hide_ema(log: Log) -> bool:
     """Return whether the scores that the log lists as raw may really be the EMA's.
 
-    timm and OpenMMLab validate the EMA where there is one, and their logs do not say so.
+    timm, OpenMMLab and Lightning validate the EMA where there is one, and their logs do not say so.
     """
-    return log.dialect.startswith(("timm", "openmmlab")) and not log.series["ema"]
+    return log.dialect.startswith(("timm", "openmmlab", "lightning")) and not log.series["ema"]
 
 
 def credit_ema(log: Log, settings: Mapping[str, Any]) -> Log:
@@ -123,6 +127,11 @@ def credit_ema(log: Log, settings: Mapping[str, Any]) -> Log:
         return log
     moved = {name: {"raw": {}, "ema": getattr(log, name)["raw"]} for name in ("series", "best", "final")}
     return log.model_copy(update=moved)
+
+
+def standard_name(written: str) -> str:
+    """Return a metric's standard name, such as `top1` for `val_acc`, or the name as it is if it has none."""
+    return next((standard for standard, pattern in _NAMES.items() if re.fullmatch(pattern, written)), written)
 
 
 def in_percent(scores: Scores, fractions: re.Pattern[str]) -> dict[str, float]:
@@ -145,7 +154,8 @@ def _by_weights(scores: Scores, weights: WeightsKind) -> dict[WeightsKind, dict[
     for written, value in scores.items():
         name, marked = _parse_metric_name(written)
         if name:
-            found.setdefault(marked or unmarked, {})[name] = value
+            of_kind = found.setdefault(marked or unmarked, {})
+            of_kind[written if name in of_kind else name] = value  # of two spellings, the first gets the standard name
     return found
 
 
@@ -155,7 +165,7 @@ def _parse_metric_name(written: str) -> tuple[str | None, WeightsKind | None]:
     name, marks = _EMA.subn("", written.removesuffix("_origin").removeprefix("coco/"))
     if _NOT_A_METRIC.fullmatch(name):
         return None, None
-    name = next((standard for standard, pattern in _NAMES.items() if re.fullmatch(pattern, name)), name)
+    name = standard_name(name)
     if written.endswith("_origin"):
         return name, "raw"
     return name, "ema" if marks else None

@@ -10,13 +10,16 @@ from pathlib import Path
 from pipeline.core import limits
 from pipeline.core.errors import InputError
 from pipeline.core.progress import log
-from pipeline.training import row_logs, text_logs
+from pipeline.training import csv_logs, row_logs, text_logs
 from pipeline.training.history import History
 
 MAX_BYTES = 1_000_000_000
 MAX_LINE_BYTES = 10_000_000
 
-_KNOWN_DIALECTS = "Swin, VMamba, DeiT, ConvNeXt, timm's summary.csv, the Transformers Trainer's state, and OpenMMLab"
+_KNOWN_DIALECTS = (
+    "Swin, VMamba, DeiT, ConvNeXt, OpenMMLab, timm's summary.csv, Lightning's metrics.csv, Ultralytics' results.csv, "
+    "or the Transformers Trainer's state"
+)
 
 
 class UnknownLogError(InputError):
@@ -30,7 +33,7 @@ def read(path: Path) -> History:
     if _has_a_long_line(data) and b'"log_history"' not in data[:100_000]:  # the Trainer's state may be one line
         raise UnknownLogError(f"{path} has a line of over {MAX_LINE_BYTES // 10**6} MB.", "Check that it is a log.")
     try:
-        history = row_logs.read(data) or text_logs.read(data)
+        history = row_logs.read(data) or csv_logs.read(data) or text_logs.read(data)
     except InputError as error:
         raise InputError(f"In {path}: {error.cause}", error.remedy) from None
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, csv.Error) as error:

@@ -1,23 +1,20 @@
-"""Parse logs that consist of records: JSON lines, the Transformers Trainer's state and timm's `summary.csv`."""
+"""Parse logs that consist of records: JSON lines, and the Transformers Trainer's state."""
 
-import csv
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, pairwise
 from typing import Any
 
 from pydantic_core import from_json
 
-from pipeline.core.errors import InputError
 from pipeline.core.progress import log
 from pipeline.training.history import History, in_percent
 from pipeline.training.text_logs import DETECTION, OLD_FRACTIONS, segmentation_scores
 
 type Row = dict[str, Any]
 
-_TRAINER_FRACTIONS = re.compile(r"(?i)accuracy|f1|precision|recall|iou|auc|_ma[pr](_|$)|top_?[15]|acc[15]?$")
-_CSV_HEADER = re.compile(rb'(?im)^(?=.*\bepoch\b)(?=.*\b(?:eval|train)[_ ])[\w "]+([,;\t|])[\w ",;\t|]+$')
-_COLUMNS = ("eval_", "train_loss")  # the prefixes of the columns read from timm's summary
+_TRAINER_FRACTIONS = re.compile(r"(?i)accuracy|f1|precision|recall|iou|auc|_ma[pr](_|$)|top_?[15]|acc[_@]?[15]?$")
 
 
 def read(data: bytes) -> History | None:
@@ -29,8 +26,6 @@ def read(data: bytes) -> History | None:
         for pattern, reader in _JSON_LINES:
             if pattern.search(data):
                 return reader(data)
-    elif header := _CSV_HEADER.search(b"\n".join(line[:2000] for line in start.split(b"\n", 20)[:20])):
-        return _timm(data, header[1].decode())
     return None
 
 
@@ -73,25 +68,48 @@ def _deit(data: bytes) -> History:
 def _mmcv(data: bytes) -> History:
     """Parse mmcv's JSON lines.
 
-    On a training row, `iter` counts within the epoch, or through the whole run if that is iteration-based. On a
-    validation row it counts batches.
+    On a training row, `iter` counts within the epoch, or through the whole run if that is iteration-based.
     """
     by_iter = b"IterBasedRunner" in data or (b"EpochBasedRunner" not in data and b'"decode' in data)
     history, step, losses = History("openmmlab-json", "iter" if by_iter else "epoch"), None, {}
-    for row in _rows(data):
+    config = re.search(rb"evaluation = dict\([^()]{0,500}?\binterval=([1-9][0-9]*)", data)
+    interval = int(config[1]) if config else 0
+    stride, late = 0, 0  # the distance between training rows, and that from one to the last validation
+    for row, following in pairwise(chain(_rows(data), [{}])):
         if row.get("mode") == "train":
-            history.advance_to(step := row[history.unit])
+            history.advance_to(reached := row[history.unit])
+            stride, step = reached - step if step and reached > step else stride, reached
             if "loss" in row:
                 losses[row.get("epoch", 1), row["iter"]] = float(row["loss"])
             if "mIoU" in row:  # some versions of mmcv put the validation scores in the training row
                 history.add_scores(step, segmentation_scores(_numbers(row)))
         elif row.get("mode") == "val":
-            history.add_scores(step if by_iter else row["epoch"], in_percent(_numbers(row), OLD_FRACTIONS))
+            at = step if by_iter else row["epoch"]
+            if by_iter and step is not None:
+                late = _lateness(row, following, step, stride or step, interval, late)
+                at = step + late
+            history.add_scores(at, in_percent(_numbers(row), OLD_FRACTIONS))
         elif row.get("mode") == "test":
             history.add_scores(None, in_percent(_numbers(row), OLD_FRACTIONS))
     per_epoch = max((iteration for _, iteration in losses), default=0) or 1
     history.add_loss("current", {i if by_iter else e - 1 + i / per_epoch: loss for (e, i), loss in losses.items()})
     return history
+
+
+def _lateness(row: Row, following: Row, trained: int, stride: int, interval: int, before: int) -> int:
+    """Return how many iterations a validation of mmcv lies after the last training row, which is at `trained`.
+
+    It may have replaced a training row, and so be up to one `stride` late. The row's own `iter` is the iteration in
+    some versions, and the number of batches in others. Without the config's `interval` between validations, the gap to
+    the `following` row tells, and at the log's end the validation is as late as the one `before`.
+    """
+    if interval and -trained % interval <= stride:
+        return -trained % interval
+    if isinstance(stated := row.get("iter"), int) and 0 <= stated - trained <= stride:
+        return stated - trained
+    if following.get("mode") != "train":
+        return before
+    return stride if following.get("iter") == trained + 2 * stride else 0
 
 
 def _mmengine(data: bytes) -> History:
@@ -136,32 +154,3 @@ def _trainer(data: bytes) -> History:
         history.add_scores(None, in_percent(_numbers(row, "test_"), _TRAINER_FRACTIONS))
     history.add_loss("current", losses)
     return history
-
-
-def _timm(data: bytes, separator: str) -> History:
-    """Parse timm's `summary.csv`, even after a spreadsheet has changed its separator or decimal mark."""
-    history, names, losses = History("timm"), [], {}
-    for number, cells in enumerate(csv.reader(data.decode(errors="replace").split("\n"), delimiter=separator), 1):
-        words = [cell.strip().lower() for cell in cells]
-        if "epoch" in words:  # the header repeats after each resume, possibly with other columns
-            names = [word.replace(" ", "_") for word in words]
-            continue
-        # A short row was cut off, possibly within its last number, so that cell is dropped.
-        row = dict(zip(names, words if len(words) >= len(names) else words[:-1], strict=False))
-        if epoch := re.fullmatch(r"([0-9]+)([.,]0*)?", row.get("epoch", "")):
-            if any(words[len(names) :]):
-                raise InputError(f"Row {number} has more cells than the header.", "Save it with a point for decimals.")
-            values = {name: _cell(text, number) for name, text in row.items() if text and name.startswith(_COLUMNS)}
-            history.advance_to(step := int(epoch[1]))
-            if "train_loss" in values:
-                losses[step] = values.pop("train_loss")
-            history.add_scores(step, {name: value for name, value in values.items() if name.startswith("eval_")})
-    history.add_loss("average", losses)
-    return history
-
-
-def _cell(text: str, row: int) -> float:
-    """Return the number in a CSV cell, which may have a decimal comma."""
-    with suppress(ValueError):
-        return float(text.replace(",", "."))
-    raise InputError(f"In row {row}, {text[:40]!r} is not a number.", "Correct it, or use the file as timm wrote it.")
