@@ -5,6 +5,7 @@ from pathlib import Path
 from pipeline.checks.records import VerificationError, Verified
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Configure, Recipe
+from pipeline.recipe.values import GivenLabels
 from pipeline.sources.kinds.base import SourceKind
 from pipeline.sources.records import Origin
 from pipeline.sources.source import ModelSource, Source
@@ -47,7 +48,7 @@ class Module(SourceKind):
 
         return importing.import_module(work, origin, path, recipe.configure)
 
-    def describe(self, origin: Origin, model: ModelFiles, settings: Configure, given: str | list[str] | None) -> Source:
+    def describe(self, origin: Origin, model: ModelFiles, settings: Configure, given: GivenLabels) -> Source:
         return ModuleSource(**dict(super().describe(origin, model, settings, given)))
 
 
