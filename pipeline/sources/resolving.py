@@ -15,7 +15,7 @@ from pipeline.core.progress import log
 from pipeline.hub import download
 from pipeline.recipe import Recipe, load
 from pipeline.recipe.values import GivenLabels
-from pipeline.sources import addresses, fetching, kinds, label_file, lineage, names
+from pipeline.sources import addresses, fetching, kinds, label_file, lineage, names, run_settings
 from pipeline.sources.records import Origin
 from pipeline.sources.source import Source
 from pipeline.training import run_folder
@@ -49,11 +49,13 @@ def identify_model(typed: str, cache: Cache) -> Origin:
     return addresses.origin_of_model(typed, cache)
 
 
-def given_labels(found: Origin, recipe: Recipe) -> GivenLabels:
+def given_labels(found: Origin, recipe: Recipe, cache: Cache) -> GivenLabels:
     """Return what `--labels` stands for. The order of class folders depends on the script that trained the source."""
     option, path = recipe.configure.labels, Path(found.address or "")
     needs_run = option and Path(option).expanduser().is_dir() and found.address and path.exists()
-    return label_file.resolve(option, Run.around(path).settings if needs_run else None)
+    if not (needs_run and kinds.known()[found.kind].chooses_weights):
+        return label_file.resolve(option, None)
+    return label_file.resolve(option, run_settings.of(path, recipe.configure.arch, cache))
 
 
 def prepare(found: Origin, revision: str | None, recipe: Recipe, cache: Cache) -> Origin:

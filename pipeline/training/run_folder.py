@@ -92,7 +92,11 @@ class Run:
 
         A single file may lie among unrelated ones, so beside it only logs with a standard name count.
         """
-        return cls(path) if path.is_dir() else cls(path.parent, _LOGS)
+        if path.is_dir():
+            return cls(path)
+        above = cls(path.parent.parent, _LOGS)  # Lightning keeps its settings and its log one folder up.
+        is_lightnings = path.parent.name == "checkpoints" and path.suffix.lower() == ".ckpt"
+        return above if is_lightnings and above.files("hparams.yaml metrics.csv*") else cls(path.parent, _LOGS)
 
     def has_log(self) -> bool:
         """Return whether the folder has a file with a standard log name."""
@@ -119,21 +123,29 @@ class Run:
         return self.files(_CONFIGS)
 
     @cached_property
-    def settings(self) -> dict[str, Any]:
-        """Return the merged settings of `SETTINGS`, such as timm's `args.yaml` or Lightning's `hparams.yaml`.
+    def settings_by_file(self) -> dict[Path, dict[str, Any]]:
+        """Return the settings in each file of `SETTINGS`, in that order. They need not be about a given checkpoint.
 
         All are parsed as YAML, which is what Swin's `config.json` really holds.
         """
-        found: dict[str, Any] = {}
-        for path in self.files(SETTINGS):
+        found = {}
+        for path in (path for name in SETTINGS.split() for path in self.files(name)):
             try:
                 if path.stat().st_size > MAX_CONFIG_BYTES:
                     raise ValueError("it is too large")
                 document = yaml.load(path.read_bytes(), _TaglessLoader)
             except (yaml.YAMLError, ValueError, RecursionError) as error:
                 raise InputError(f"Cannot read {path}: {error}", "Correct it, or move it out of the run.") from error
-            found |= document if isinstance(document, dict) else {}
+            found[path] = document if isinstance(document, dict) else {}
         return found
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """Return the settings with which the log was written, such as timm's `args.yaml`.
+
+        They are those of the first file that has any, since the later names are used by all sorts of programs.
+        """
+        return next(filter(None, self.settings_by_file.values()), {})
 
     @cached_property
     def _paths_and_history(self) -> tuple[list[Path], History | None]:
@@ -197,7 +209,9 @@ class _TaglessLoader(yaml.SafeLoader):
     """This YAML loader accepts Python tags without building Python objects."""
 
     def construct_undefined(self, node: yaml.Node) -> Any:
-        """Return a list for an object that is written as one, such as a tuple, and None for any other object."""
+        """Return a list for an object that is written as one, a dict for a `Namespace`, and None for any other."""
+        if isinstance(node, yaml.MappingNode) and node.tag.endswith("Namespace"):
+            return self.construct_mapping(node, deep=True)
         return self.construct_sequence(node) if isinstance(node, yaml.SequenceNode) else None
 
 
