@@ -6,7 +6,7 @@ from typing import Any
 # A map states each index, so the maps come first and win over a list.
 KEYS = (
     "class_to_idx", "idx_to_class", "class_to_index", "index_to_class", "class2idx", "idx2class", "label_to_idx",
-    "idx_to_label", "label2idx", "idx2label", "label2id", "id2label", "class_indices",
+    "idx_to_label", "label2idx", "idx2label", "id2label", "label2id", "class_indices",
     "class_names", "classes", "CLASSES", "label_names", "labels", "categories",
 )  # fmt: skip
 

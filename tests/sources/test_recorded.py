@@ -128,6 +128,7 @@ def test_the_test_resolution_still_applies_to_a_timm_run_that_states_no_size():
         ),
         (mm("type='ResNet', depth=18, style='caffe', out_indices=(3,)"), "resnet18", {}),
         (mm("type='mmpretrain.ResNetV1d', depth=50, norm_cfg=dict(type='SyncBN')"), "resnet50d", {}),
+        (mm("type='ResNet', depth=50, base_channels=128, expansion=2"), "wide_resnet50_2", {}),
         (mm("type='SEResNeXt', depth=50, groups=32, width_per_group=4"), "seresnext50_32x4d", {}),
         (
             mm("type='VisionTransformer', arch='deit-t'", None, "type='VisionTransformerClsHead'"),

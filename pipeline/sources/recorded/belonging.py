@@ -5,10 +5,11 @@ from typing import Any
 
 import timm
 
+from pipeline.core.filenames import CONFIG
 from pipeline.sources.recorded import arguments, names, swin_script
 from pipeline.training import scripts
 from pipeline.training.checkpoint import Checkpoint
-from pipeline.training.run_folder import Run
+from pipeline.training.run_folder import Run, is_transformers
 
 
 def settings_of(saved: Checkpoint, run: Run, arch: str | None = None) -> tuple[dict[str, Any], list[str]]:
@@ -22,7 +23,8 @@ def settings_of(saved: Checkpoint, run: Run, arch: str | None = None) -> tuple[d
     found, notes = dict(own), []
     for path, document in run.settings_by_file.items():
         # An accepted file speaks for the checkpoint, so that two files about different models are never mixed.
-        if not (doubt := _doubt(path.name, document, found, saved, arch)):
+        is_its_config = path.name == CONFIG and is_transformers(path.with_name(saved.name))
+        if is_its_config or not (doubt := _doubt(path.name, document, found, saved, arch)):
             found = document | found
         elif _model(document) or arguments.read(document).preprocessing:
             notes.append(f"{path.name} is not used, since {doubt}.")

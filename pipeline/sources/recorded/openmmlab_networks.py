@@ -128,12 +128,16 @@ def _resnet(backbone: _Section) -> _Network:
     is_plain = backbone.kind.startswith("ResNet")
     depth = backbone.choose("depth", 50, 101, 152, *((18, 34) if is_plain else ()))
     backbone.choose("style", "pytorch", *(["caffe"] if depth < 50 else []))  # Only a bottleneck has a style.
-    backbone.require(num_stages=4, strides=[1, 2, 2, 2], dilations=[1, 1, 1, 1], stem_channels=64, base_channels=64)
-    backbone.require(conv_cfg=None)
+    backbone.require(num_stages=4, strides=[1, 2, 2, 2], dilations=[1, 1, 1, 1], stem_channels=64, conv_cfg=None)
+    # A wide ResNet doubles the bottlenecks' inner channels, and keeps their outputs.
+    is_wide = backbone.kind == "ResNet" and depth in (50, 101) and backbone.left.get("expansion") == 2
+    if is_wide and backbone.left.get("base_channels") == 128:
+        backbone.require(base_channels=128, expansion=2)
+    backbone.require(base_channels=64)
     backbone.choose("expansion", None, 1 if depth < 50 else 4)
     backbone.require_layer("norm_cfg", "BN", "BN2d", "SyncBN")
     backbone.require_last(3)
-    name, shape = f"resnet{depth}", {}
+    name, shape = f"wide_resnet{depth}_2" if is_wide else f"resnet{depth}", {}
     if backbone.kind.startswith("SE"):
         backbone.require(se_ratio=16)
         name = f"se{name}"

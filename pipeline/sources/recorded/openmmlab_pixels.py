@@ -40,7 +40,7 @@ def _colours(config: Mapping[str, Any], dataset: str, steps: list[Step]) -> Reco
     )
     by_kind = {kind(step): step for step in steps}
     loader = by_kind.get("LoadImageFromFile", {})
-    stages = [{"to_rgb": True} | by_kind["Normalize"]] if "Normalize" in by_kind else []
+    stages: list[Step] = [{"to_rgb": True} | by_kind["Normalize"]] if "Normalize" in by_kind else []
     stages += [preprocessor] if isinstance(preprocessor, dict) else []
     if not stages and not (loader and kind(model) == "ImageClassifier"):
         return Recorded(None, {}, {})
