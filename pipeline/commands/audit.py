@@ -35,7 +35,7 @@ def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revisio
         audited, original = resolving.identify_model(model, cache), resolving.identify(source, recipe, cache)
         if not (kind := kinds.known()[original.kind]).is_converted:
             raise InputError(f"{source} is an {kind.title}, which nothing is converted from.", "`inspect` runs it.")
-        given = resolving.given_labels(original, recipe)
+        given = resolving.given_labels(original, recipe, cache)
         if audited.is_tag and not audited.repo:
             raise InputError(f"{audited.id} has no repo to audit.", "Give it as --against.")
         # A tag's repo is audited as its consumers get it, with its own config.

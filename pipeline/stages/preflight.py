@@ -102,7 +102,7 @@ def _read_source(name: str, recipe: Recipe, cache: Cache, device: str, *, writes
         if found.is_tag and settings.format == "transformers" and not settings.labels:
             cache.step("format", [found, settings], FormatChoice, lambda work: _format_of(found, recipe))
     with recipe.blaming("configure.labels"):
-        labels = resolving.given_labels(found, recipe)
+        labels = resolving.given_labels(found, recipe, cache)
     if device.startswith("cuda"):
         cache.step("device", device, Record, lambda work: _require_device(device))
     path = Path(recipe.out).expanduser().absolute() / found.name
