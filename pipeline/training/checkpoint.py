@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 
@@ -19,6 +19,7 @@ RECORDS = ("arch", "args", "config", "hyper_parameters", "meta")  # the entries 
 
 # What DataParallel, DDP, torch.compile, FSDP and activation checkpointing add to a tensor's name.
 _WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.(module\.)*")
+_TRAINING_STATE = re.compile(r"(?i)optim|sched|scaler|loss|criterion|metric|rng|random")  # entries without weights
 _COUNTERS = ("n_averaged", "steps")  # an EMA's update counters, which are not weights
 
 
@@ -48,6 +49,7 @@ LAYOUTS = (
     Layout("plain", "model_ema", "model", "model_ema"),
     Layout("plain", "state_dict_ema", "state_dict"),
 )
+_UNKNOWN = Layout("plain", "", "")  # a script's own keys
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,23 @@ class Checkpoint:
             other = next(iter(self.weights))
             raise InputError(f"{self.name} holds no {kind} weights, only {other} ones.", f"Give --weights {other}.")
         return self.weights[kind]
+
+    def choices(self, kind: WeightsKind) -> dict[str, Tensors]:
+        """Return each set of tensors that may be the whole model. One that is only a part has its entry's name."""
+        tensors = self.tensors(kind)
+        entries = _state_dicts(self.content)
+        # An entry without a convolution is no image model, but it may be the head, which must not be left behind.
+        loose = {name: state for name, state in entries.items() if _is_head(state) and _kind_of(name) == kind}
+        if self.layout is not _UNKNOWN:
+            known = {key for layout in LAYOUTS for key in (layout.raw, layout.ema)} | {"callbacks"}
+            loose = {name: state for name, state in loose.items() if name.partition("/")[0] not in known}
+            # Matrices without a bias are a loss's class centres, which an embedding model does not need.
+            loose = {name: state for name, state in loose.items() if any(key.endswith("bias") for key in state)}
+            return {"": _joined({self.layout.raw: tensors} | loose) if loose else tensors}
+        parts = {name: _split_by_names(state, kind) for name, state in entries.items() if _kind_of(name) == kind}
+        if loose or len(parts) < 2:
+            return {"": tensors}
+        return {name: found[kind] for name, found in parts.items() if kind in found} | {"": tensors}
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -128,9 +147,11 @@ def read(path: Path) -> Checkpoint:
             if _is_state_dict(averaged) and "steps" in content[layout.ema] and layout.name == "plain":
                 layout, raw, averaged = LAYOUTS[0], averaged, raw
             return Checkpoint(path.name, layout, content, _weights_by_kind(raw, averaged))
+    if isinstance(content, Mapping) and (states := _state_dicts(content)):
+        return Checkpoint(path.name, _UNKNOWN, content, _weights_by_entry(states))
     entries = f"; its entries are {', '.join(map(str, list(content)[:8]))}" if isinstance(content, Mapping) else ""
     raise InputError(
-        f"{path.name} holds no state dict under any key that a known training script uses{entries}.",
+        f"{path.name} holds no state dict{entries}.",
         "If it is a pickled whole model, load it yourself and save its `state_dict()`.",
     )
 
@@ -146,6 +167,42 @@ def _weights_by_kind(raw: Any, averaged: Any) -> dict[WeightsKind, Tensors]:
         for kind, state in states.items()
         if _is_state_dict(state)
     }
+
+
+def _weights_by_entry(states: Mapping[str, Tensors]) -> dict[WeightsKind, Tensors]:
+    """Return the weights under a script's own keys. Several entries of one kind count as the parts of one model."""
+    weights: dict[WeightsKind, Tensors] = {}
+    for kind in sorted(set(map(_kind_of, states)), reverse=True):
+        parts = {name: state for name, state in states.items() if _kind_of(name) == kind}
+        weights = _split_by_names(_joined(parts) if len(parts) > 1 else parts.popitem()[1], kind) | weights
+    return dict(sorted(weights.items(), reverse=True))
+
+
+def _state_dicts(content: Mapping[str, Any], depth: int = 2) -> dict[str, Tensors]:
+    """Return the entries that hold a module's weights, by their keys, which a slash joins where they are nested."""
+    found = {}
+    for key, value in content.items():
+        if not isinstance(value, Mapping) or _TRAINING_STATE.search(str(key)):
+            continue
+        if _is_state_dict(value):
+            if all(isinstance(name, str) for name in value) and any(name.endswith("weight") for name in value):
+                found[str(key).replace(".", "/")] = value
+        elif depth > 1:
+            found |= {f"{key}/{name}": state for name, state in _state_dicts(value, depth - 1).items()}
+    return cast("dict[str, Tensors]", found)
+
+
+def _kind_of(entry: str) -> WeightsKind:
+    return "ema" if re.search(r"(?i)(?<![a-z])(ema|swa|averaged?)(?![a-z])", entry) else "raw"
+
+
+def _is_head(state: Tensors) -> bool:
+    return max(tensor.ndim for tensor in state.values()) == 2
+
+
+def _joined(parts: Mapping[str, Tensors]) -> Tensors:
+    """Return the state dict of a module that has these parts as its attributes."""
+    return {f"{name}.{_WRAPPERS.sub('', key)}": t for name, state in parts.items() for key, t in state.items()}
 
 
 def _is_state_dict(value: Any) -> bool:

@@ -1,6 +1,7 @@
 """Load a checkpoint into a caller's model, and return what training needs to continue."""
 
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -29,7 +30,9 @@ def load(model: torch.nn.Module, path: Path, weights: WeightsKind) -> Resume:
     while (inner := getattr(model, "_orig_mod", None) or _wrapped_module(model)) is not None:
         model = inner
     try:
-        model.load_state_dict(fitting.fit_strictly(saved.tensors(weights), model))
+        # The caller may load the other entries, such as a head, into modules of their own.
+        choices = saved.choices(weights) if not saved.layout.raw else {"": saved.tensors(weights)}
+        model.load_state_dict(fitting.the_one_that_fits(choices, partial(fitting.fit_strictly, model=model))[1])
     except fitting.MisfitError as error:
         raise InputError(f"{path.name} does not fit the model: {error}.", "The model is unchanged.") from None
 
