@@ -1,0 +1,83 @@
+"""Give timm's names to the tensors of mmpretrain's ViT, Swin, ConvNeXt and MobileNetV2. Its ResNets have them."""
+
+import re
+from collections.abc import Callable
+
+import torch
+
+from pipeline.training.checkpoint import Tensors
+
+type _Rule = tuple[str, str | Callable[[re.Match[str]], str]]
+
+_TRANSFORMER: tuple[_Rule, ...] = (
+    (r"^patch_embed\.projection", "patch_embed.proj"),
+    (r"\.ffn\.layers\.0\.0\.", ".mlp.fc1."),
+    (r"\.ffn\.layers\.1\.", ".mlp.fc2."),
+)
+_VIT: tuple[_Rule, ...] = (
+    *_TRANSFORMER,
+    (r"^layers\.", "blocks."),
+    (r"\.ln([12])\.", r".norm\1."),
+    (r"\.(?:attn|ffn)\.gamma([12])\.weight", r".ls\1.gamma"),
+    (r"^ln1\.", "norm."),
+    (r"^ln2\.", "fc_norm."),
+)
+_SWIN: tuple[_Rule, ...] = (
+    *_TRANSFORMER,
+    (r"^stages\.(\d)\.downsample", lambda found: f"layers.{int(found[1]) + 1}.downsample"),
+    (r"^stages\.", "layers."),
+    (r"\.w_msa\.", "."),
+    (r"^norm3\.", "norm."),
+)
+_CONVNEXT: tuple[_Rule, ...] = (
+    (r"^stages\.(\d)\.", r"stages.\1.blocks."),
+    (r"^downsample_layers\.0\.", "stem."),
+    (r"^downsample_layers\.(\d)\.", r"stages.\1.downsample."),
+    (r"\.depthwise_conv\.", ".conv_dw."),
+    (r"\.pointwise_conv([12])\.", r".mlp.fc\1."),
+    (r"^norm3\.", "head.norm."),
+)
+_MOBILENET_V2: tuple[_Rule, ...] = (
+    (r"^conv1\.conv", "conv_stem"),
+    (r"^conv2\.conv", "conv_head"),
+    (r"^conv([12])\.bn", r"bn\1"),
+    (r"\.conv\.([012])\.bn", lambda found: f".bn{int(found[1]) + 1}"),
+    (r"(?<=^layer1\.0)\.conv\.([01])\.conv", lambda found: (".conv_dw", ".conv_pw")[int(found[1])]),
+    (r"\.conv\.([012])\.conv", lambda found: (".conv_pw", ".conv_dw", ".conv_pwl")[int(found[1])]),
+    (r"^layer(\d)", lambda found: f"blocks.{int(found[1]) - 1}"),
+)
+_SWIN_SIGN = "backbone.stages.0.blocks.0.attn.w_msa.relative_position_bias_table"
+# Each backbone is known by a tensor that only it has.
+_BACKBONES = {
+    "backbone.layers.0.ln1.weight": _VIT,
+    _SWIN_SIGN: _SWIN,
+    "backbone.stages.0.0.depthwise_conv.weight": _CONVNEXT,
+    "backbone.layer7.0.conv.2.conv.weight": _MOBILENET_V2,
+}
+
+
+def is_swin(tensors: Tensors) -> bool:
+    """Return whether the tensors are those of mmpretrain's Swin."""
+    return _SWIN_SIGN in tensors
+
+
+def translated(tensors: Tensors) -> Tensors:
+    """Return the tensors with timm's names within `backbone`, or as they are if they are not mmpretrain's."""
+    rules = next((rules for sign, rules in _BACKBONES.items() if sign in tensors), None)
+    if not rules:
+        return tensors
+    result = {}
+    for key, tensor in tensors.items():
+        if not key.startswith("backbone."):
+            result[key] = tensor
+            continue
+        name = key.removeprefix("backbone.")
+        for pattern, replacement in rules:
+            name = re.sub(pattern, replacement, name)
+        result[f"backbone.{name}"] = _in_timms_order(tensor) if rules is _SWIN and ".downsample." in name else tensor
+    return result if len(result) == len(tensors) else tensors
+
+
+def _in_timms_order(tensor: torch.Tensor) -> torch.Tensor:
+    """Reorder the inputs of a patch merging from (channel, row, column), as `nn.Unfold` has them, to the reverse."""
+    return tensor if tensor.shape[-1] % 4 else tensor.unflatten(-1, (-1, 2, 2)).transpose(-1, -3).flatten(-3)
