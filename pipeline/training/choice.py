@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pipeline.core import progress
 from pipeline.core.errors import InputError, MachineError
-from pipeline.training import checkpoint, history, run_folder
+from pipeline.training import checkpoint, history, run_folder, trainer_state
 from pipeline.training.records import Log, WeightsKind
 from pipeline.training.run_folder import Run
 
@@ -57,7 +57,11 @@ class Chooser:
         ):
             self.log = None
         self.unit = self.log.unit if self.log else "epoch"
-        self.metric = _choose_metric(self.log, metric or None, run.settings.get("eval_metric"))
+        verdict = trainer_state.verdict(run.logs, self.log) if self.log and self.log.dialect == "trainer" else None
+        recorded = verdict.metric if verdict else run.settings.get("eval_metric")
+        self.metric = _choose_metric(self.log, metric or None, recorded)
+        self._sign = verdict.sign if verdict and verdict.metric == self.metric else 1
+        self._recorded_best = verdict.step if verdict and not metric else None
         self.steps = dict(self._readable_steps(paths))
         if self.log and history.may_hide_ema(self.log):
             largest = self._metadata(max(self.steps, key=lambda path: path.stat().st_size))
@@ -83,6 +87,9 @@ class Chooser:
         Of several steps that tie, the earliest wins.
         """
         scores = self._scores[kind]
+        if kind == "raw" and self._recorded_best is not None and self._recorded_best not in scores:
+            for path in (path for path, step in self.steps.items() if step == self._recorded_best):
+                return Pick(path, kind, self._recorded_best, notes=("The Trainer recorded this step as its best.",))
         for path, step in self._ranked(scores):
             if kind in self.kinds(path):
                 return Pick(
@@ -93,10 +100,10 @@ class Chooser:
     def _caveats(self, kind: WeightsKind, step: int) -> Iterator[str]:
         """Yield a note if a better step has no checkpoint, and one if later checkpoints tie with `step`."""
         scores, metric = self._scores[kind], str(self.metric)
-        top = history.best(metric, list(scores.items()))
-        if scores[step] != top.value:
+        top = max(scores, key=lambda n: self._rank(scores[n]))
+        if scores[step] != scores[top] and step != self._recorded_best:
             yield (
-                f"The best {self.unit} of the {kind} weights, {top.steps[0]} with {metric} {top.value:.6g}, has no "
+                f"The best {self.unit} of the {kind} weights, {top} with {metric} {scores[top]:.6g}, has no "
                 f"checkpoint. The best saved one is {step}, with {scores[step]:.6g}."
             )
         if self.log and (last := max(n for _, n in self._ranked(scores) if scores[n] == scores[step])) > step:
@@ -111,7 +118,7 @@ class Chooser:
         """
         kinds = [kind for kind in _KINDS if asked in (kind, "best", None)]
         if scored := list(filter(None, map(self.best, kinds))):
-            return max(scored, key=lambda pick: history.rank(str(self.metric), pick.score or 0))
+            return max(scored, key=lambda pick: self._rank(pick.score or 0))
         if len(kinds) == 1:  # timm and mmengine score only the EMA, so the other kind's scores may have to decide
             for path, step in self._ranked(self._scores["ema" if asked == "raw" else "raw"]):
                 if asked in self.kinds(path):
@@ -153,7 +160,11 @@ class Chooser:
     def _ranked(self, scores: dict[int, float]) -> list[tuple[Path, int]]:
         """Return the checkpoints that have a score, each with its step: best first, and earliest first in a tie."""
         saved = [(path, step) for path, step in self.steps.items() if step is not None and step in scores]
-        return sorted(saved, key=lambda pair: (-history.rank(str(self.metric), scores[pair[1]]), pair[1]))
+        return sorted(saved, key=lambda pair: (pair[1] != self._recorded_best, -self._rank(scores[pair[1]]), pair[1]))
+
+    def _rank(self, score: float) -> float:
+        """Return a sort key for which higher is better."""
+        return self._sign * history.rank(str(self.metric), score)
 
     def _step(self, path: Path) -> int | None:
         """Return a checkpoint's step, from its name if possible, which saves opening it."""
