@@ -40,7 +40,8 @@ def configure(work: Path, source: Description) -> Configured:
         model = timm_model.build(source.blueprint)
         timm_writer.write_json(work / CONFIG, timm_writer.config(source.blueprint, names) | extras)
     wrapper = {"image_processor_type": processor.WRAPPER, "pretrained_cfg": cfg}
-    timm_writer.write_json(work / PROCESSOR, wrapper if source.format == "timm" else processor.portable(cfg))
+    own = cfg["processor"] if source.keeps_its_class else {}
+    timm_writer.write_json(work / PROCESSOR, wrapper if source.format == "timm" else own or processor.portable(cfg))
 
     used, for_testing = map(preprocessing.from_timm, (cfg, processor.at_resolution(cfg, "test")))
     papers = re.findall(r"\d{4}\.\d{4,5}", str(cfg.get("paper_ids", "")))
@@ -51,7 +52,7 @@ def configure(work: Path, source: Description) -> Configured:
         title=family.title if family else source.blueprint.architecture,
         papers=tuple(dict.fromkeys([family.paper, *papers] if family else papers)),
         limits=family.limits if family and architecture else (),
-        preprocessing=used,
+        preprocessing=used._replace(bgr=bool(own.get("do_flip_channel_order"))),
         at_test_resolution=for_testing if for_testing != used else None,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         multiply_adds=_multiply_adds(model, cfg["input_size"]),

@@ -4,9 +4,23 @@ import re
 from functools import cache
 from typing import Any
 
+import torch
+import transformers
+
+from pipeline import tasks
 from pipeline.core.errors import InputError
 from pipeline.core.library_errors import explained
-from pipeline.models import families, folders, labels, local_paths, pretrained, processor, timm_equivalent, timm_model
+from pipeline.models import (
+    families,
+    folders,
+    labels,
+    local_paths,
+    own_processor,
+    pretrained,
+    processor,
+    timm_equivalent,
+    timm_model,
+)
 from pipeline.models.families.structure import NotRepresentableError, require
 from pipeline.models.folders.base import ModelFolder
 from pipeline.models.folders.timm_format import TimmFolder, TimmTag
@@ -108,13 +122,41 @@ def _publishable(config: dict[str, Any]) -> dict[str, Any]:
     return kept | {key: _publishable(part) for key, part in parts.items()}
 
 
+def _require_size(name: str, config: Any, cfg: dict[str, Any]) -> None:
+    """Refuse a model that takes only its config's size, if its processor gives another."""
+    channels, *given = cfg["input_size"]
+    if not (built := pretrained.image_size(config)) or built == tuple(given):
+        return
+    with torch.device("meta"):
+        auto_class = getattr(transformers, tasks.of(Labels(outputs=cfg["num_classes"])).auto_class)
+        skeleton = auto_class.from_config(config, trust_remote_code=False).eval()
+
+    def failure(size: Sequence[int]) -> str | None:
+        try:
+            skeleton(torch.empty(1, channels, *size, device="meta"))
+        except (ValueError, RuntimeError) as error:
+            return str(error)
+        return None
+
+    # Code that looks at values fails at every size here, since the meta device has none.
+    if (at_given := failure(given)) and at_given != failure(built):
+        raise InputError(
+            "{} is built for {}x{} pixels, and its processor gives {}x{}.".format(name, *built, *given),
+            "`pipeline()` cannot pass interpolate_pos_encoding. Resize the position embeddings and save the model "
+            "with that image_size, or set `configure.input_size` to the size that it is built for.",
+        )
+
+
 def _from_transformers(name: str, folder: ModelFolder, asked: str) -> tuple[Blueprint, FormatChoice]:
     """Keep a Transformers model in its class, or find its equivalent in timm if that format was asked for."""
     config = pretrained.config(folder.path)
     try:
-        cfg = processor.for_timm(folder.preprocessing_settings()) | {"num_classes": folder.outputs}
+        written = own_processor.restated(folder)
+        to_cfg = processor.for_timm_alone if asked == "timm" else processor.for_timm
+        cfg = to_cfg(written) | {"num_classes": folder.outputs}
         if asked != "timm":
-            processor.portable(cfg)
+            _require_size(name, config, cfg)
+            cfg["processor"] = written
             settings = _publishable(folder.config) | {"dtype": "float32"}
             kept = Blueprint(architecture=config.model_type, model_args=settings, pretrained_cfg=cfg)
             return kept, FormatChoice(format="transformers", reason="it is in that format already")

@@ -53,6 +53,7 @@ class Preprocessing(NamedTuple):
     half_to_even: bool  # timm rounds the crop's origin this way, and Transformers rounds it down
     mean: tuple[float, ...]
     std: tuple[float, ...]
+    bgr: bool = False  # whether the channels are reversed at the end
 
     @property
     def geometry(self) -> Geometry:
@@ -69,7 +70,8 @@ class Preprocessing(NamedTuple):
         if self.geometry.resize != self.crop:
             framing += " and crops the central {}x{}".format(*self.crop)
         filtering = f"resizes with the {self.interpolation} filter"
-        return [framing, filtering, f"subtracts the mean {self.mean}", f"divides by {self.std}"]
+        order = "reverses the channels" if self.bgr else "keeps the channels' order"
+        return [framing, filtering, f"subtracts the mean {self.mean}", f"divides by {self.std}", order]
 
 
 def read(settings: Mapping[str, Any]) -> Preprocessing | None:
@@ -96,6 +98,8 @@ def from_timm(cfg: Mapping[str, Any]) -> Preprocessing:
 def _from_transformers(settings: Mapping[str, Any]) -> Preprocessing:
     size = settings["size"]
     edge = size if isinstance(size, int) else size.get("shortest_edge")
+    if str(settings.get("image_processor_type")).startswith("Levit") and edge:
+        edge = int(256 / 224 * edge)
     if settings.get("crop_pct") and edge < 384:  # ConvNeXt's processor crops only below this size.
         mode, resize, crop = "center", _pair(int(edge / settings["crop_pct"])), _pair(edge)
     elif settings.get("do_center_crop"):
@@ -103,9 +107,31 @@ def _from_transformers(settings: Mapping[str, Any]) -> Preprocessing:
     else:
         mode, resize, crop = "squash", _pair(edge or size), _pair(edge or size)
     interpolation = _FILTERS[settings.get("resample", _FILTERS.index("bilinear"))]
-    normalises = settings.get("do_normalize") is not False
-    mean, std = (settings["image_mean"], settings["image_std"]) if normalises else ([0] * 3, [1] * 3)
-    return Preprocessing(len(mean), mode, resize, crop, interpolation, False, _floats(mean), _floats(std))
+    factor, mean, std = arithmetic(settings)
+    if (top := round(255 * factor, 9)) != 1:  # The mean and std are those of pixels in 0..1.
+        mean, std = (tuple(value / top for value in values) for values in (mean, std))
+    bgr = bool(settings.get("do_flip_channel_order"))
+    return Preprocessing(len(mean), mode, resize, crop, interpolation, False, mean, std, bgr)
+
+
+def arithmetic(settings: Mapping[str, Any]) -> tuple[float, tuple[float, ...], tuple[float, ...]]:
+    """Return the factor, mean and std with which `(level * factor - mean) / std` is all that a processor computes."""
+    rescales = settings.get("do_rescale") is not False
+    stated = [settings.get(key) for key in ("image_mean", "image_std")]
+    channels = next((len(values) for values in stated if isinstance(values, list | tuple)), 3)
+    mean, std = (0.0,) * channels, (1.0,) * channels
+    # MobileViT's processor, which alone has that setting, never normalises.
+    if settings.get("do_normalize") is not False and "do_flip_channel_order" not in settings:
+        mean, std = (_per_channel(values, channels) for values in stated)
+    if rescales and settings.get("rescale_offset"):
+        mean = tuple(value + 1 for value in mean)
+    if settings.get("include_top"):  # EfficientNet's processor then divides by the std once more.
+        std = tuple(a * b for a, b in zip(std, _per_channel(stated[1], channels), strict=True))
+    return float(settings.get("rescale_factor", 1 / 255)) if rescales else 1.0, mean, std
+
+
+def _per_channel(values: Any, channels: int) -> tuple[float, ...]:
+    return _floats([values] * channels if isinstance(values, int | float) else values)
 
 
 def _pair(size: Any) -> tuple[int, int]:

@@ -36,6 +36,20 @@ def config(folder: Path) -> Any:
     return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_BUILT_IN_ATTENTION)
 
 
+def image_size(config: Any) -> tuple[int, int] | None:
+    """Return the (height, width) that a config is made for, if it states one."""
+    size = getattr(getattr(config, "vision_config", config), "image_size", None)
+    if isinstance(size, int):
+        return size, size
+    return (size[-2], size[-1]) if size else None
+
+
+def save(model: Any, folder: Path) -> None:
+    """Save a model as one file of weights, with the names that Transformers uses on disk."""
+    with _quietly():
+        model.save_pretrained(folder)
+
+
 def model_and_report(folder: Path, auto_class: str, **settings: Any) -> tuple[Any, dict[str, Any]]:
     """Return the model as the Auto class loads it, and Transformers' report of the keys that did not load."""
     with _quietly():

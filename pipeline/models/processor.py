@@ -8,6 +8,7 @@ from timm.data import resolve_data_config
 
 from pipeline.models import preprocessing
 from pipeline.models.families.structure import NotRepresentableError, require
+from pipeline.models.preprocessing import Preprocessing
 
 WRAPPER = "TimmWrapperImageProcessor"
 
@@ -31,8 +32,14 @@ def portable(cfg: Mapping[str, Any]) -> dict[str, Any]:
     require(cfg["crop_mode"] != "border" and cfg["crop_pct"] <= 1, "it pads photos, as no portable processor does")
     if not (found := preprocessing.read(cfg)):
         raise NotRepresentableError("no portable processor resizes to its input's shape")
+    return of_steps(found)
+
+
+def of_steps(found: Preprocessing) -> dict[str, Any]:
+    """Return a `preprocessor_config.json` that takes these steps, whose mode is center or squash."""
+    require(found.channels in (1, 3), f"no portable processor takes {found.channels} channels")
     resize, (height, width), resample, _ = found.geometry
-    return {
+    written = {
         # BiT's processor resizes in both ways at any size and takes grayscale, in Transformers 4 and 5. Those of ViT
         # and ConvNeXt each fail one of these, and all three round the crop's origin alike.
         "image_processor_type": "BitImageProcessor",
@@ -48,10 +55,30 @@ def portable(cfg: Mapping[str, Any]) -> dict[str, Any]:
         "image_mean": list(found.mean),
         "image_std": list(found.std),
     }
+    if not found.bgr:
+        return written
+    is_plain = not any(found.mean) and len(set(found.std)) == 1
+    require(is_plain, "a processor with do_flip_channel_order takes no mean, and no std for each channel")
+    return written | {
+        "image_processor_type": "MobileViTImageProcessor",
+        "rescale_factor": 1 / 255 / found.std[0],
+        "do_normalize": False,
+        "image_std": [1.0] * found.channels,
+        "do_flip_channel_order": True,
+    }
+
+
+def for_timm_alone(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what `for_timm` does, for a model that will have only timm's transform."""
+    require(not settings.get("do_flip_channel_order"), "its processor has do_flip_channel_order, and timm takes RGB")
+    return for_timm(settings)
 
 
 def for_timm(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the entries of a `pretrained_cfg` that do what a Transformers processor with these settings does."""
+    """Return the entries of a `pretrained_cfg` that do what a Transformers processor with these settings does.
+
+    They cannot state the order of the channels.
+    """
     if not (found := preprocessing.read(settings)):
         raise NotRepresentableError("its processor does something else than resize, crop and normalise")
     # timm floors crop / crop_pct, so the exact ratio can lose a pixel to rounding.

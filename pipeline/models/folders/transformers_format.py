@@ -57,7 +57,14 @@ class TransformersFolder(ModelFolder):
 
     def require_safe(self) -> None:
         super().require_safe()
-        pretrained.config(self.path)  # It raises if the config needs remote code.
+        config = pretrained.config(self.path)  # It raises if the config needs remote code.
+        # A classifier that was made from such a model keeps the config of the tower that it has dropped.
+        is_classifier = "ForImageClassification" in str(self.config.get("architectures"))
+        if {"text_config", "decoder"} & config.sub_configs.keys() and not is_classifier:
+            raise InputError(
+                f"The model is a {config.model_type} with a text tower, and hubship takes models of images alone.",
+                "Give timm's name of its image tower, or a classifier that was fine-tuned from it.",
+            )
 
     def label_maps(self) -> tuple[list[str], dict[str, int]]:
         if "id2label" not in self.config and self.outputs:  # Transformers does not save its two default placeholders.
