@@ -1,5 +1,6 @@
 """Adapt a model to another number of input channels, another head, or other preprocessing."""
 
+import shutil
 import statistics
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,15 +10,24 @@ import torch
 from timm.models import adapt_input_conv
 
 from pipeline.core.errors import InputError
+from pipeline.core.filenames import PROCESSOR
 from pipeline.core.library_errors import explained
-from pipeline.models import conversion, description, labels, timm_model, timm_writer
+from pipeline.models import conversion, description, folders, labels, timm_model, timm_writer
+from pipeline.models.families.structure import NotRepresentableError
 from pipeline.models.records import Blueprint, ModelFiles
 from pipeline.recipe import Configure
-from pipeline.sources.records import Origin
+from pipeline.sources import processors
+from pipeline.sources.records import Imported, Origin
 
 
 def adapt(work: Path, origin: Origin, model: ModelFiles, settings: Configure) -> Origin:
     """Write the adapted model into `work`, and return the origin with that as `local` and with notes on the changes."""
+    # Only timm pads a photo to a border, and the weights are adapted under timm's names.
+    if not (settings.in_chans or settings.num_classes or settings.crop_mode == "border"):
+        with explained(f"{origin.id} cannot be read as a model"):
+            if (folder := folders.of(model)).format == "transformers":
+                folder.require_safe()
+                return _with_other_processor(work, origin, model, settings.preprocessing())
     as_timm = settings.model_copy(update={"format": "timm"})
     source = description.describe(origin.id, model, as_timm, is_classifier=bool(origin.training))
     cfg, overrides, notes = source.blueprint.pretrained_cfg, settings.preprocessing(), list(origin.notes)
@@ -50,6 +60,21 @@ def adapt(work: Path, origin: Origin, model: ModelFiles, settings: Configure) ->
         local = timm_writer.write(work, blueprint, names, state, independent=source.labels.independent)
     adapted = origin.adapted or (channels, classes) != (old_channels, old_classes)
     return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": adapted, "untrained": untrained})
+
+
+def _with_other_processor(work: Path, origin: Origin, model: ModelFiles, stated: Mapping[str, Any]) -> Origin:
+    """Copy a model in Transformers' format into `work`, with a processor that does what the recipe has `stated`."""
+    for name, file in model.files.items():
+        shutil.copyfile(file.path, work / name)
+    try:
+        assumed = Imported(model) if PROCESSOR in model.files else processors.assume(work, stated)
+        local = processors.restate(work, stated)
+    except NotRepresentableError as error:
+        cause = f"{origin.id} cannot get the recipe's preprocessing: {error}."
+        raise InputError(cause, "Check the recipe's `configure` section.") from error
+    notes = (*origin.notes, *assumed.notes, f"The recipe sets the {', '.join(stated)}.")
+    assumptions = (*origin.assumptions, *assumed.assumptions)
+    return origin.model_copy(update={"local": local, "notes": notes, "assumptions": assumptions})
 
 
 def layers(cfg: Mapping[str, Any], role: str) -> list[str]:

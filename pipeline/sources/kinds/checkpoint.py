@@ -2,7 +2,9 @@
 
 from pathlib import Path
 
+from pipeline.core.files import File
 from pipeline.recipe import Recipe
+from pipeline.sources import trainer_model
 from pipeline.sources.kinds.base import BlendInput, SourceKind
 from pipeline.sources.records import Inspection, Origin
 from pipeline.training import run_folder
@@ -25,7 +27,8 @@ class Checkpoint(SourceKind):
     def surroundings(self, origin: Origin, path: Path) -> object:
         run = _run_around(origin, path)
         steps = [run_folder.step_in_name(path, unit) for unit in ("epoch", "iter")]  # Its folder's name may hold them.
-        return [run.stamp(with_checkpoints=path.is_dir()) if run else None, steps]
+        processors = trainer_model.saved_beside(run.folder, *trainer_model.PROCESSOR_FILES) if run else []
+        return [run.stamp(with_checkpoints=path.is_dir()) if run else None, steps, list(map(File.at, processors))]
 
     def materialise(self, work: Path, origin: Origin, path: Path, recipe: Recipe) -> Origin:
         from pipeline.sources import importing
