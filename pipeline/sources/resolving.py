@@ -15,7 +15,7 @@ from pipeline.core.progress import log
 from pipeline.hub import download
 from pipeline.recipe import Recipe, load
 from pipeline.recipe.values import GivenLabels
-from pipeline.sources import addresses, fetching, kinds, label_file, lineage, names, run_settings
+from pipeline.sources import adapters, addresses, fetching, kinds, label_file, lineage, names, run_settings
 from pipeline.sources.records import Origin
 from pipeline.sources.source import Source
 from pipeline.training import run_folder
@@ -63,6 +63,8 @@ def prepare(found: Origin, revision: str | None, recipe: Recipe, cache: Cache) -
     settings, ready = recipe.configure, fetching.pin(found, revision)
     # The labels and the format are decided later, and change no weight.
     shaping = settings.model_dump(exclude={"labels", "format"})
+    if ready.kind == "model" and ready.repo and not ready.is_tag:
+        ready = _as_adapter_if_one(ready, cache)
     if ready.local:
         ready = ready.model_copy(update={"blend": lineage.of(ready.local.folder / WEIGHTS)})
     elif ready.address:
@@ -90,6 +92,16 @@ def describe(ready: Origin, recipe: Recipe, labels: GivenLabels, cache: Cache) -
         return kind.describe(ready, fetching.settings(ready), recipe.configure, labels)
 
     return cache.step("describe", [ready, recipe.configure, labels], kind.record, read)
+
+
+def _as_adapter_if_one(pinned: Origin, cache: Cache) -> Origin:
+    """Return a repo as a LoRA adapter if it holds one, which its name alone does not tell."""
+
+    def look(work: Path) -> Origin:
+        weights = adapters.weights_in_repo(str(pinned.repo), str(pinned.revision))
+        return pinned.model_copy(update={"kind": "lora", "address": weights}) if weights else pinned
+
+    return cache.step("repo", pinned, Origin, look)
 
 
 def _refuse_unused_options(found: Origin, recipe: Recipe) -> None:
