@@ -1,6 +1,7 @@
 """Describes a model from its settings, and chooses the format of its release. It needs no weights."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 

@@ -34,7 +34,7 @@ def write(work: Path, pick: Pick, run: Run, settings: Configure) -> Imported:
     choices, given = saved.choices(pick.weights), settings.model_args or {}
     tensors = next(iter(choices.values()))
     with explained(f"The settings recorded with {saved.name} cannot be used", "Correct the run's config."):
-        record = recorded.of(saved, run)
+        record = recorded.of(saved, run, settings)
         tag = _choose_tag(settings.arch, record.architecture, saved, tensors)
         same_architecture = not settings.arch or _architecture(tag) == _architecture(str(record.architecture))
         model_args = record.model_args if same_architecture else {}

@@ -81,14 +81,13 @@ def _load_base(files: ModelFiles, adapter: Path, tensors: dict[str, torch.Tensor
         folder.require_safe()  # A new head may sit on CLIP's image tower, whose whole folder this would refuse.
     elif folder.config.get("quantization_config"):
         raise InputError("The adapter's base is quantised.", "Name the unquantised one as its base.")
-    if classes and classes != (config.num_labels if own_config else folder.outputs):
+    # A retrained head may have other classes than the base's, even if it has as many.
+    if classes and not (own_config and classes == config.num_labels):
         config.problem_type = None
         config.id2label = dict(enumerate(labels.placeholders(classes)))
         config.label2id = {name: index for index, name in config.id2label.items()}
         if folder.format == "timm":
             config.label_names = labels.placeholders(classes)
-    elif classes and not own_config:
-        notes.append("The adapter has its own head but no class names, so the names are the base's.")
     elif folder.outputs and not classes:
         notes.append("The adapter holds no head, so the head and its names are the base's.")
     trained_as = str(adapters.settings_of(adapter).get("auto_mapping"))

@@ -31,7 +31,7 @@ def updated(
         layer, mark, rest = map(
             str, re.split(r"(\.lora_|\.base_layer\.|\.(?=\w+$))", key.removeprefix(PREFIX), maxsplit=1)
         )
-        return PREFIX + today.get(layer, layer) + mark + rest
+        return f"{PREFIX}{today.get(layer, layer)}{mark}{rest}"
 
     def by_layer(patterns: dict[str, Any]) -> dict[str, Any]:
         # The first pattern that matches a layer counts, so it is written last.

@@ -22,12 +22,12 @@ class _Settings(Record):
     text: str
 
 
-def of(path: Path, arch: str | None, cache: Cache | None) -> dict[str, Any]:
+def of(path: Path, arch: str | None, cache: Cache) -> dict[str, Any]:
     """Return the settings that say how the run of a checkpoint, or the run in a folder, numbered its classes."""
     run = Run.around(path)
     paths = run.checkpoints if path.is_dir() else [path]
     key = [stamps.of([*paths, *run.files(SETTINGS)]), arch]
-    found = cache.step("run", key, _Settings, lambda _: _read(paths, run, arch)) if cache else _read(paths, run, arch)
+    found = cache.step("run", key, _Settings, lambda _: _read(paths, run, arch))
     return dict(json.loads(found.text))
 
 

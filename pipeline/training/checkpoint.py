@@ -9,13 +9,17 @@ from typing import Any, NamedTuple, cast
 import torch
 
 from pipeline.core.errors import InputError
-from pipeline.training import unpickling
+from pipeline.training import saved_classes, unpickling
 from pipeline.training.records import CheckpointReport, WeightsKind, WeightsReport
 
 type Tensors = dict[str, torch.Tensor]
 
 MARK = "hubship_weights"  # `collect` sets this attribute on a state dict to say which weights it holds
-RECORDS = ("arch", "args", "config", "hyper_parameters", "meta")  # the entries that say what the model is
+# These entries say what the model is, what its classes are called and by which metric it was chosen.
+RECORDS = (
+    "arch", "args", "config", "hyper_parameters", "datamodule_hyper_parameters", "meta", "callbacks",
+    "pytorch-lightning_version", *saved_classes.KEYS,
+)  # fmt: skip
 
 # What DataParallel, DDP, torch.compile, FSDP and activation checkpointing add to a tensor's name.
 _WRAPPERS = re.compile(r"^(module\.)+|(?<![^.])_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.(module\.)*")

@@ -1,13 +1,14 @@
 """Choose a run's best checkpoint. A score is credited only to the step that earned it."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from pipeline.core import progress
 from pipeline.core.errors import InputError, MachineError
-from pipeline.training import checkpoint, history, run_folder, trainer_state
+from pipeline.training import checkpoint, history, monitored, run_folder, trainer_state
 from pipeline.training.records import Log, WeightsKind
 from pipeline.training.run_folder import Run
 
@@ -58,7 +59,7 @@ class Chooser:
             self.log = None
         self.unit = self.log.unit if self.log else "epoch"
         verdict = trainer_state.verdict(run.logs, self.log) if self.log and self.log.dialect == "trainer" else None
-        recorded = verdict.metric if verdict else run.settings.get("eval_metric")
+        recorded = verdict.metric if verdict else run.settings.get("eval_metric") or self._monitored(paths)
         self.metric = _choose_metric(self.log, metric or None, recorded)
         self._sign = verdict.sign if verdict and verdict.metric == self.metric else 1
         self._recorded_best = verdict.step if verdict and not metric else None
@@ -69,6 +70,14 @@ class Chooser:
                 self.log = history.credit_ema(self.log, run.settings | largest.settings)
         series = self.log.series if self.log else {"raw": {}, "ema": {}}
         self._scores = {kind: dict(metrics.get(str(self.metric), ())) for kind, metrics in series.items()}
+
+    def _monitored(self, paths: list[Path]) -> str | None:
+        """Return the metric by which the run chose its best weights, for the scripts that save it with them."""
+        if self.log and self.log.dialect.startswith(("timm", "lightning", "openmmlab")):
+            for path in reversed(paths):
+                with suppress(InputError):  # `_readable_steps` reports a file that is damaged.
+                    return monitored.metric(self._metadata(path))
+        return None
 
     def last(self) -> tuple[Path, int | None]:
         """Return the latest checkpoint and its step. In a tie, prefer a file named "last", then the largest."""
@@ -193,10 +202,11 @@ class Chooser:
 
 
 def _choose_metric(log: Log | None, asked: str | None, recorded: object) -> str | None:
-    """Return the metric to rank by: the one asked for, else the run's `eval_metric`, else the log's leading one."""
+    """Return the metric to rank by: the one asked for, else the one on record, else the log's leading one."""
     names = list(dict.fromkeys(name for metrics in log.series.values() for name in metrics)) if log else []
-    if asked and asked not in names:
+    written = [asked] if asked else [str(recorded), f"eval_{recorded}"]
+    if chosen := next((name for name in (*written, *map(history.standard_name, written)) if name in names), None):
+        return chosen
+    if asked:
         raise InputError(f"The log has no metric {asked}.", f"It has: {', '.join(names[:12]) or 'none'}.")
-    if chosen := next((name for name in (asked, recorded, f"eval_{recorded}") if name in names), None):
-        return str(chosen)
     return history.leading_metric(log) if log else None

@@ -53,6 +53,27 @@ def test_the_best_raw_best_ema_and_last_are_stripped_and_the_run_stays(collect):
     ]
 
 
+def test_a_lightning_run_keeps_its_class_names_and_the_metric_that_it_went_by(command):
+    Path("run/checkpoints").mkdir(parents=True)
+    Path("run/metrics.csv").write_text("epoch,step,val_acc,val_f1\n0,9,0.9,0.5\n1,19,0.8,0.7\n2,29,0.7,0.6\n")
+    recorded = {
+        "pytorch-lightning_version": "2.5.0",
+        "callbacks": {
+            "ModelCheckpoint": {"monitor": "val_f1", "best_model_path": "", "best_model_score": torch.ones(())}
+        },
+        "class_to_idx": {"bee": 1, "ant": 0},
+    }
+    for epoch in range(3):
+        content = {"state_dict": state(epoch), "epoch": epoch, "global_step": 10 * epoch + 10} | recorded
+        torch.save(content, f"run/checkpoints/epoch={epoch}-step={10 * epoch + 10}.ckpt")
+
+    assert command("collect", "run", "--out", "kept").status == 0
+    assert torch.load("kept/best_raw_epoch_1.pth")["class_to_idx"] == recorded["class_to_idx"]
+    assert [saved.step for saved in pipeline.inspect("kept").checkpoints if saved.best_of] == [1]
+    assert command("collect", "run", "--out", "by-accuracy", "--metric", "val_acc").status == 0
+    assert Path("by-accuracy/best_raw_epoch_0.pth").is_file()
+
+
 def test_a_best_epoch_that_was_not_saved_is_not_credited_to_another(collect):
     Path("run/ckpt_epoch_2.pth").unlink()
     run = collect()

@@ -13,7 +13,7 @@ from pipeline.tasks.base import Labels
     [
         ("tasks", "TASK", ["embedding", "single-label"]),
         ("targets", "TARGET", ["ncnn", "onnx"]),
-        ("sources.kinds", "KIND", ["checkpoint", "keras", "lora", "model", "ncnn", "run"]),
+        ("sources.kinds", "KIND", ["checkpoint", "keras", "lora", "model", "module", "ncnn", "run"]),
     ],
 )
 def test_each_member_has_the_name_of_its_file(package, variable, names):

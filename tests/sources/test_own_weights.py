@@ -92,7 +92,7 @@ def test_a_run_releases_the_weights_that_are_asked_for(source, asked, kind, epoc
     assert "](curves.png)" in card(run)
     processor = json.loads(Path(run.json["folder"], "preprocessor_config.json").read_text())
     assert processor["size"] == {"shortest_edge": 73}  # the original loader's 256/224, and not timm's 71
-    assert "does not record its interpolation, mean, std" in run.json["notes"][0]
+    assert "does not record its interpolation;" in run.json["notes"][0]
 
 
 def test_a_second_run_imports_no_torch_and_a_longer_run_is_noticed(swin_run, cli):

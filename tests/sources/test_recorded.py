@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 import timm
 import torch
-import torchvision
 import yaml
 from PIL import Image
 from torchvision import transforms
@@ -17,7 +16,6 @@ from pipeline.core.cache import Cache
 from pipeline.recipe import Configure
 from pipeline.recipe.values import PREPROCESSING
 from pipeline.sources import class_folders, recorded, resolving
-from pipeline.sources.recorded import names
 from pipeline.training import checkpoint
 from pipeline.training.run_folder import Run
 from tests.support import micro
@@ -147,31 +145,6 @@ def test_the_test_resolution_still_applies_to_a_timm_run_that_states_no_size():
 def test_the_network_gets_timms_name_and_arguments(entries, architecture, model_args):
     assert record_of(**entries)[:2] == (architecture, model_args)
     assert timm.is_model(architecture)
-
-
-def test_every_torchvision_name_is_one_and_leads_to_one_of_timms():
-    assert names.TORCHVISION.keys() <= set(torchvision.models.list_models())
-    assert [name for name, _ in names.TORCHVISION.values() if not timm.is_model(name)] == []
-
-
-_LARGER = "mobilenet_v2 mobilenet_v3_large mnasnet1_0 efficientnet_b0 efficientnet_b5 efficientnet_v2_s"
-
-
-@pytest.mark.parametrize(
-    "name", ["mobilenet_v3_small", *(pytest.param(name, marks=pytest.mark.slow) for name in _LARGER.split())]
-)
-def test_a_torchvision_model_and_its_equivalent_compute_the_same(name):
-    torch.manual_seed(0)
-    theirs, pixels = torchvision.models.get_model(name, num_classes=3), torch.randn(4, 3, 64, 64)
-    for layer in theirs.modules():
-        layer.momentum = 1.0  # One batch then sets the statistics, so that the outputs depend on the pixels.
-    record = record_of(**args(TORCHVISION, model=name))
-    ours = timm.create_model(record.architecture, num_classes=3, **record.model_args).eval()
-    with torch.no_grad():
-        theirs(pixels)
-        for mine, tensor in zip(ours.state_dict().values(), theirs.state_dict().values(), strict=True):
-            mine.copy_(tensor.reshape(mine.shape))
-        torch.testing.assert_close(ours(pixels), theirs.eval()(pixels), rtol=0, atol=1e-5)
 
 
 @pytest.mark.parametrize(

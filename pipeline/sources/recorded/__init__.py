@@ -36,11 +36,8 @@ def of(saved: Checkpoint, run: Run, settings: Configure | None = None) -> Record
     settings = settings or Configure()
     stated, notes = belonging.settings_of(saved, run, settings.arch)
     record = read(stated, saved.field("meta") or {})
-    script = scripts.identify(stated)
-    if script == "timm" and settings.resolution == "test":
+    if scripts.identify(stated) == "timm" and settings.resolution == "test":
         record = timm_script.read(stated, use_test_size=True)._replace(class_names=record.class_names)
-    elif script is None and torchvision.has_its_names(saved):
-        record = torchvision.in_timm(record)
     for obstacle in (*record.obstacles, *timm_script.split_batch_norms(stated, saved)):
         if not obstacle.replaced_by or not settings.preprocessing().keys() >= set(obstacle.replaced_by):
             raise InputError(obstacle.cause, obstacle.remedy)

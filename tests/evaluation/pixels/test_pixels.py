@@ -42,8 +42,9 @@ def edited(release, **settings):
         ({"size": {"height": 64, "width": 64}, "do_center_crop": False, "resample": 2}, "direct"),
         ({"size": {"shortest_edge": 50}}, "direct"),  # padded
         ({"do_normalize": False}, "direct"),
-        ({"rescale_factor": 1 / 256}, "processor"),
-        ({"image_mean": 0.5, "image_std": 0.5}, "processor"),
+        ({"rescale_factor": 1 / 256}, "direct"),
+        ({"image_mean": 0.5, "image_std": 0.5}, "direct"),
+        ({"image_processor_type": "MobileViTImageProcessor", "do_flip_channel_order": True}, "processor"),
     ],
 )
 def test_what_is_scored_is_the_processors_pixels(settings, way, evaluate, micro_release, photo_folder):
