@@ -222,7 +222,8 @@ def test_an_adapter_on_the_hub_follows_its_bases_commit(cli, hub):
     model.save_pretrained("adapter", save_embedding_layers=False)
     hub.add("them/base", files_of("base"), sha="c" * 40)
     hub.add("them/adapter", files_of("adapter"))
-    assert_is(run := cli("them/adapter"), model, pixels(own_processor()))
+    # The adapter has its own head, to which the names of the base need not apply.
+    assert_is(run := cli("them/adapter"), model, pixels(own_processor()), ["LABEL_0", "LABEL_1", "LABEL_2"])
     assert "c" * 40 in Path(run.json["folder"], "README.md").read_text()
     hub.add("them/base", files_of("base"), sha="d" * 40)
     assert "d" * 40 in Path(cli("them/adapter").json["folder"], "README.md").read_text()
