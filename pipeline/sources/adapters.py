@@ -30,10 +30,8 @@ def folders_in(path: Path) -> list[Path]:
 
 def weights_in_repo(repo: str, commit: str) -> str | None:
     """Return the name of the adapter's weights, if the repo holds an adapter and no whole model."""
-    if not download.file_if_present(repo, commit, SETTINGS):
-        return None
     names = download.list_files(repo, commit)
-    if any(name.startswith(("model.safetensors", "pytorch_model.bin")) for name in names):
+    if SETTINGS not in names or any(name.startswith(("model.safetensors", "pytorch_model.bin")) for name in names):
         return None
     return next((name for name in WEIGHTS if name in names), None)
 
@@ -42,8 +40,9 @@ def download_settings(origin: Origin, weights: Path) -> None:
     """Bring the files that lie beside an adapter's weights on the Hub to the same place here."""
     if origin.repo and origin.revision:
         within = weights.parts[weights.parts.index(origin.revision) + 1 : -1]
-        for name in BESIDE:
-            download.file_if_present(origin.repo, origin.revision, "/".join([*within, name]))
+        wanted = {"/".join([*within, name]) for name in BESIDE}
+        for name in wanted.intersection(download.list_files(origin.repo, origin.revision)):
+            download.file_if_present(origin.repo, origin.revision, name)
 
 
 def settings_of(folder: Path) -> dict[str, Any]:
