@@ -31,6 +31,7 @@ _LOGS = (
 )  # fmt: skip
 _RENAMED_LOGS = "*.txt *.txt.gz *.csv *.json *.json.gz *.jsonl *.out"
 _CONFIGS = "*.yaml *.yml *.py config.json args.json hparams.json preprocessor_config.json"
+_LIGHTNING = ("hparams.yaml", "metrics.csv*")  # Lightning keeps these one folder above its checkpoints.
 _SUBFOLDERS = ("checkpoints", "checkpoint-*", "best_*", "last", "last_*")  # these may hold checkpoints
 _TRANSFORMERS_WEIGHTS = re.compile(r"(adapter_)?model\.safetensors|pytorch_model\.bin")
 _STEP = re.compile(r"(?:(epoch)|(iter))[_=-]?([0-9]+)|checkpoint[_-]?([0-9]+)")
@@ -50,7 +51,18 @@ def is_run(folder: Path) -> bool:
         return False
     if {"model_type", "architecture", "pretrained_cfg"} & _config_keys(folder):
         return bool(Run(folder).files(_TRAINER_STATES))
-    return bool(Run(folder).checkpoints) or Run(folder).has_log()
+    return bool(Run(folder).checkpoints) or Run(folder).has_log() or bool(_lightning_runs_near(folder))
+
+
+def _lightning_runs_near(folder: Path) -> list[Path]:
+    """Return the Lightning runs that a folder stands just above or just below, if it is no run itself."""
+    if Run(folder).has_log():
+        return []
+    if not Run(folder).checkpoints:
+        return list(dict.fromkeys(path.parent for path in Run(folder).files(*(f"version_*/{n}" for n in _LIGHTNING))))
+    above = folder.resolve().parent
+    is_within = folder.resolve().name == "checkpoints" and Run(folder).files("*.ckpt") and Run(above).has_log()
+    return [above] if is_within else []
 
 
 def is_transformers(checkpoint: Path) -> bool:
@@ -93,10 +105,15 @@ class Run:
         A single file may lie among unrelated ones, so beside it only logs with a standard name count.
         """
         if path.is_dir():
+            if runs := _lightning_runs_near(path):
+                raise InputError(
+                    f"{path} is not the folder of one Lightning run, which holds both its log and its checkpoints.",
+                    f"Give {' or '.join(map(str, runs[-5:]))}.",
+                )
             return cls(path)
-        above = cls(path.parent.parent, _LOGS)  # Lightning keeps its settings and its log one folder up.
+        above = cls(path.parent.parent, _LOGS)
         is_lightnings = path.parent.name == "checkpoints" and path.suffix.lower() == ".ckpt"
-        return above if is_lightnings and above.files("hparams.yaml metrics.csv*") else cls(path.parent, _LOGS)
+        return above if is_lightnings and above.files(*_LIGHTNING) else cls(path.parent, _LOGS)
 
     def has_log(self) -> bool:
         """Return whether the folder has a file with a standard log name."""

@@ -74,6 +74,16 @@ def test_a_lightning_run_keeps_its_class_names_and_the_metric_that_it_went_by(co
     assert Path("by-accuracy/best_raw_epoch_0.pth").is_file()
 
 
+@pytest.mark.parametrize("name", ["run", "inspect", "collect"])
+@pytest.mark.parametrize("folder", ["lightning_logs", "lightning_logs/version_0/checkpoints"])
+def test_the_folders_around_a_lightning_run_lead_to_it(name, folder, command):
+    Path("lightning_logs/version_0/checkpoints").mkdir(parents=True)
+    Path("lightning_logs/version_0/metrics.csv").write_text("epoch,step,val_acc\n0,9,0.9\n")
+    torch.save({"state_dict": state(0), "epoch": 0}, "lightning_logs/version_0/checkpoints/epoch=0-step=10.ckpt")
+    run = command(name, folder, *{"run": ["--dry-run"], "collect": ["--out", "kept"]}.get(name, []))
+    assert (run.status, "".join(run.stderr.split()).endswith("lightning_logs/version_0.")) == (2, True)
+
+
 def test_a_best_epoch_that_was_not_saved_is_not_credited_to_another(collect):
     Path("run/ckpt_epoch_2.pth").unlink()
     run = collect()

@@ -25,7 +25,7 @@ class TrainingRun(Checkpoint):
 
     def inspect(self, path: Path) -> Inspection:
         """Show the run's log, and each checkpoint's step and whether it is the best."""
-        run = Run(path)
+        run = Run.around(path)
         if not (run.log or run.checkpoints):
             raise InputError(f"{path} holds no log of a known dialect, and no checkpoint.", "Give a run's folder.")
         if not run.checkpoints:
