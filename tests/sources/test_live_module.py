@@ -1,8 +1,10 @@
 """`pipeline.run(module, name=, transform=, labels=)`."""
 
+import copy
 import json
 from pathlib import Path
 
+import peft
 import pytest
 import timm
 import torch
@@ -69,6 +71,22 @@ def test_a_module_is_pushed_as_it_is_and_stays_untouched(hub, token):
     assert b"pipeline.run(module, name='trees'" in files["README.md"]
     assert [name for name, content in files.items() if b"/tmp" in content or b"hubship-module" in content] == []
     assert release(module).publish.changed is False
+
+
+def test_a_compiled_module_is_released_without_compiling(hub):
+    graphs = []
+    module = micro.randomised("test_resnet", num_classes=3)
+    result = release(torch.compile(module, backend=lambda graph, _: graphs.append(graph) or graph))
+    assert_equal(result, module, TRANSFORMS["timm"])
+    assert graphs == []
+
+
+def test_the_remedy_for_a_module_with_adapters_works(hub):
+    settings = peft.LoraConfig(target_modules=["fc"], init_lora_weights=False)
+    module = peft.get_peft_model(micro.randomised("test_resnet", num_classes=3), settings)
+    with pytest.raises(pipeline.InputError, match="merge_and_unload"):
+        release(module)
+    assert_equal(release(copy.deepcopy(module).merge_and_unload()), module, TRANSFORMS["timm"])
 
 
 def test_torchvisions_model_with_a_transform_that_resizes_a_tensor(hub):

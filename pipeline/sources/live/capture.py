@@ -27,6 +27,8 @@ def write(path: Path, module: Any, transform: Any, labels: Sequence[str] | Mappi
     """Write the file. The module keeps its device, its precision and its mode."""
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"the source must be a name, a path or a torch.nn.Module, not {type(module).__name__}")
+    if hasattr(module, "merge_and_unload"):
+        raise InputError("The module has adapters of peft.", "Release what its `merge_and_unload()` returns.")
     if hasattr(module, "save_pretrained"):
         remedy = "Call `save_pretrained` on it and on its processor with one folder, and release that folder."
         raise InputError(f"{type(module).__name__} is saved best by its own library.", remedy)
@@ -57,7 +59,8 @@ def _observations(module: Any, transform: Any, edge: int) -> Iterator[tuple[str,
             if not torch.equal(other, pixels):
                 yield observed.pixels_key(number, variant), other
     yield observed.INPUT, (pixels := transform(probes.image(500, 375).convert(mode))[None].float())
-    with devices.full_precision():
+    # A compiled module would compile itself anew for each of these inputs, which takes most of a minute.
+    with devices.full_precision(), torch.compiler.set_stance("force_eager"):
         yield observed.FP32, tracing.forward(module, pixels)
         exact = None
         with suppress(RuntimeError):  # The module's own code may insist on fp32.
