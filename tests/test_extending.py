@@ -52,7 +52,7 @@ def test_a_new_task_gets_its_own_metric_and_its_own_words_on_the_card(extended):
     architecture, arguments = variants.NATIVE["resnet basic"][1:]
     variants.saved(Path("model"), architecture, arguments | {"num_classes": 5}, label_names=names)
     photos.write(Path("rated"), {f"{names[n % 5]}/{n}.jpg": photos.encoded(n) for n in range(10)})
-    result = hubship("run", "model", "--dataset", "rated", "--min-images", 10)
+    result = hubship("run", "model", "--dataset", "rated", "--min-images", 10, "--harder-photos")
 
     with Path(result["folder"], "predictions.csv").open(newline="") as stream:
         near = 10 * sum(abs(int(row["top1"]) - int(row["label"])) <= 1 for row in csv.DictReader(stream))

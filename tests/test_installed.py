@@ -89,7 +89,7 @@ def test_the_command_names_itself_and_keeps_the_exit_status(hubship):
 UNGUARDED = """
 import sys, loky, pipeline
 print("started", flush=True)
-result = pipeline.run("model", dataset=sys.argv[1], export="ncnn")
+result = pipeline.run("model", dataset=sys.argv[1], export="ncnn", harder_photos=True)
 print(result.evaluate.images, result.export[0].ok, len(pipeline.read_ncnn("up.param").layers) > 1)
 loky.cpu_count = lambda: 2
 print(len(pipeline.list_models()) > 1000)
