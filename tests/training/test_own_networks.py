@@ -250,11 +250,15 @@ def test_mmpretrains_swin_merges_patches_in_unfolds_order(imported):
     assert_is(imported(as_mmpretrain(model.state_dict(), *FFN, *renames), micro.BARE, model_args=arguments), model)
 
 
+CONVNEXT = (
+    *(("^stem", "downsample_layers.0"), (r"stages\.(\d)\.downsample", r"downsample_layers.\1")),
+    *((r"blocks\.", ""), ("conv_dw", "depthwise_conv"), ("mlp.fc", "pointwise_conv"), ("head.norm", "norm3")),
+)
+
+
 def test_mmpretrains_convnext(imported):
     model = backbone("test_convnext", num_classes=3)
-    renames = (("^stem", "downsample_layers.0"), (r"stages\.(\d)\.downsample", r"downsample_layers.\1"))
-    renames += ((r"blocks\.", ""), ("conv_dw", "depthwise_conv"), ("mlp.fc", "pointwise_conv"), ("head.norm", "norm3"))
-    assert_is(imported(as_mmpretrain(model.state_dict(), *renames), "test_convnext"), model)
+    assert_is(imported(as_mmpretrain(model.state_dict(), *CONVNEXT), "test_convnext"), model)
 
 
 def test_mmpretrains_mobilenet_v2(imported):
@@ -269,6 +273,34 @@ def test_mmpretrains_mobilenet_v2(imported):
         ("classifier", "head.fc"),
     )
     assert_is(imported(as_mmpretrain(model.state_dict(), *renames), "mobilenetv2_100"), model)
+
+
+DEEP_STEM = (
+    *((rf"^conv1\.{place}", f"stem.{place // 3}.{('conv', 'bn')[place % 3]}") for place in (0, 1, 3, 4, 6)),
+    ("^bn1", "stem.2.bn"),
+    (r"(?<=^layer1\.0\.downsample\.)\d", lambda found: str(int(found[0]) - 1)),
+)
+DENSE = (
+    *(("features.conv0", "stem.0"), ("features.norm0", "stem.1"), ("features.norm5", "transitions.3.0")),
+    (r"features.denseblock(\d).denselayer(\d+)", lambda found: f"stages.{int(found[1]) - 1}.block.{int(found[2]) - 1}"),
+    (r"features.transition(\d)", lambda found: f"transitions.{int(found[1]) - 1}"),
+    ("classifier", "head.fc"),
+)
+DISTILLED = (*FFN, ("^blocks", "layers"), (r"norm(\d)", r"ln\1"), ("^norm", "ln1"), ("^head", "head.layers.head"))
+
+
+@pytest.mark.parametrize(
+    ("architecture", "renames"),
+    [
+        ("seresnext26d_32x4d", (*DEEP_STEM, (r"se\.fc(\d)", r"se_layer.conv\1.conv"), ("^fc", "head.fc"))),
+        ("densenet121", DENSE),
+        ("deit_tiny_distilled_patch16_224", DISTILLED),
+        ("convnextv2_atto", (("mlp.grn.weight", "grn.gamma"), ("mlp.grn.bias", "grn.beta"), *CONVNEXT)),
+    ],
+)
+def test_mmpretrains_other_backbones(architecture, renames, imported):
+    model = backbone(architecture, num_classes=3)
+    assert_is(imported(as_mmpretrain(model.state_dict(), *renames), architecture), model)
 
 
 def test_a_refusal_names_what_fits_within_seconds(imported):
