@@ -12,7 +12,7 @@ from pipeline.models.records import Blueprint
 from pipeline.recipe.values import PREPROCESSING
 from pipeline.sources import adapting, inferring, torchvision_twins
 from pipeline.sources.records import Assumption
-from pipeline.training import fitting, mmpretrain_names
+from pipeline.training import fitting, mmpretrain_blocks, mmpretrain_names
 from pipeline.training.checkpoint import Tensors
 
 _KEPT = (*PREPROCESSING, "fixed_input_size", "first_conv", "classifier", "num_classes")
@@ -36,6 +36,9 @@ def match(tensors: Tensors, base: Blueprint, stated: dict[str, Any], *, try_size
     cfg = {key: value for key, value in base.pretrained_cfg.items() if key in _KEPT}
     blueprint = base.model_copy(update={"pretrained_cfg": cfg})
     pads_first = mmpretrain_names.is_swin(tensors)
+    if mmpretrain_blocks.is_either(tensors):
+        _require_mmpretrains_padding(tensors, blueprint)
+        blueprint = _with_arguments(blueprint, {"bn_eps": mmpretrain_blocks.BN_EPS})
     tensors = mmpretrain_names.translated(tensors)
     if twin := _twin(tensors, blueprint):
         tensors = torchvision_twins.translated(tensors, twin)
@@ -114,6 +117,13 @@ def _size_by_trial(tensors: Tensors, blueprint: Blueprint) -> Assumption | None:
         if time.thread_time() > deadline:
             break
     return None
+
+
+def _require_mmpretrains_padding(tensors: Tensors, blueprint: Blueprint) -> None:
+    """Refuse an architecture that has the same tensors as mmpretrain's network, but pads in another way."""
+    wanted = "tf_efficientnet_" if mmpretrain_blocks.is_efficientnet(tensors) else "mobilenetv3_"
+    if not blueprint.architecture.startswith(wanted):
+        raise fitting.MisfitError("mmpretrain's network pads otherwise", f"Give an --arch that starts with {wanted!r}.")
 
 
 def _require_same_edges(blueprint: Blueprint, model: Any) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import torch
 
+from pipeline.training import mmpretrain_blocks
 from pipeline.training.checkpoint import Tensors
 
 type _Rule = tuple[str, str | Callable[[re.Match[str]], str]]
@@ -88,6 +89,8 @@ def is_swin(tensors: Tensors) -> bool:
 
 def translated(tensors: Tensors) -> Tensors:
     """Return the tensors with timm's names within `backbone`, or as they are if they are not mmpretrain's."""
+    if mmpretrain_blocks.is_either(tensors):
+        return mmpretrain_blocks.translated(tensors)
     rules = [rule for signs, part in _PARTS.items() if all(sign in tensors for sign in signs) for rule in part]
     if not rules:
         return tensors

@@ -151,6 +151,8 @@ def test_the_network_gets_timms_name_and_arguments(entries, architecture, model_
     ("entries", "cause"),
     [
         (mm("type='ResNet', depth=50, style='caffe'"), "backbone.style='caffe'"),
+        (mm("type='MobileNetV3'", head="type='StackedLinearClsHead', mid_channels=[1024]"), "head.act_cfg"),
+        (mm("type='EfficientNet', conv_cfg=None"), "backbone.conv_cfg"),
         (mm("type='ResNet', depth=50, dilations=(1, 1, 2, 4)"), "backbone.dilations"),
         (mm("type='ResNet', depth=50, strides=(1, 2, 2, 1)"), "backbone.strides"),
         (mm("type='ResNet', depth=50, out_indices=(2,)"), "backbone.out_indices"),

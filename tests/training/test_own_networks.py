@@ -303,6 +303,46 @@ def test_mmpretrains_other_backbones(architecture, renames, imported):
     assert_is(imported(as_mmpretrain(model.state_dict(), *renames), architecture), model)
 
 
+def as_inverted_residuals(model, places):
+    """mmpretrain names the convolutions of a block by their roles, and each norm after its convolution."""
+    state = {}
+    for place, block in zip(places, (block for stage in model.blocks for block in stage), strict=False):
+        convolutions, norms = ([c for n, c in block.named_children() if n.startswith(s)] for s in ("conv_", "bn"))
+        roles = ["expand_conv", "depthwise_conv", "linear_conv"][-len(convolutions) :]
+        for role, convolution, norm in zip(roles, convolutions, norms, strict=True):
+            state |= convolution.state_dict(prefix=f"{place}.{role}.conv.") | norm.state_dict(
+                prefix=f"{place}.{role}.bn."
+            )
+        for number, name in enumerate(("conv_reduce", "conv_expand") if block.se.state_dict() else (), 1):
+            state |= getattr(block.se, name).state_dict(prefix=f"{place}.se.conv{number}.conv.")
+    return state
+
+
+def with_layers(state, layers):
+    return as_mmpretrain(state | {k: t for n, m in layers.items() for k, t in m.state_dict(prefix=f"{n}.").items()})
+
+
+def test_mmpretrains_mobilenet_v3_gets_its_epsilon_without_a_config(imported):
+    model = backbone("mobilenetv3_small_100", num_classes=3, bn_eps=1e-3)
+    last = model.blocks[-1][0]
+    layers = {"layer0.conv": model.conv_stem, "layer0.bn": model.bn1, "layer12.conv": last.conv, "layer12.bn": last.bn1}
+    layers |= {"head.layers.0.fc": model.conv_head, "head.layers.1.fc": model.classifier}
+    content = with_layers(as_inverted_residuals(model, [f"layer{n}" for n in range(1, 12)]), layers)
+    content["state_dict"]["head.layers.0.fc.weight"] = model.conv_head.weight.detach().flatten(1)
+    assert assert_is(imported(content, "mobilenetv3_small_100"), model).bn1.eps == 1e-3
+
+
+def test_mmpretrains_efficientnet_is_timms_with_tensorflows_padding(imported):
+    model = backbone("tf_efficientnet_b0", num_classes=3)
+    places = [f"layers.{stage}.{block}" for stage, count in enumerate((1, 2, 2, 6, 5), 1) for block in range(count)]
+    layers = {"layers.0.conv": model.conv_stem, "layers.0.bn": model.bn1, "head.fc": model.classifier}
+    layers |= {"layers.6.conv": model.conv_head, "layers.6.bn": model.bn2}
+    content = with_layers(as_inverted_residuals(model, places), layers)
+    with pytest.raises(pipeline.InputError, match="starts with 'tf_efficientnet_'"):
+        imported(content, "efficientnet_b0")
+    assert_is(imported(content, "tf_efficientnet_b0"), model)
+
+
 def test_a_refusal_names_what_fits_within_seconds(imported):
     model, start = backbone("resnet18", num_classes=3), time.process_time()
     with pytest.raises(pipeline.InputError, match="does not fit resnet34") as raised:

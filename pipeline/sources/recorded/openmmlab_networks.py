@@ -12,6 +12,7 @@ from pipeline.models import timm_model
 from pipeline.sources.recorded import names
 from pipeline.sources.recorded.openmmlab_config import kind
 from pipeline.sources.recorded.records import Obstacle, Recorded
+from pipeline.training.mmpretrain_blocks import BN_EPS
 
 # These settings matter only while training, or show in the tensors' shapes.
 _HARMLESS = {
@@ -21,6 +22,7 @@ _HARMLESS = {
     "data_preprocessor",
 }  # fmt: skip
 _POOL = "GlobalAveragePooling"
+_STACKED_HEAD = "StackedLinearClsHead"  # MobileNetV3's, which has a hidden layer
 _VITS = {"tiny": (192, 12, 3, 768), "small": (384, 12, 6, 1536), "base": (768, 12, 12, 3072)}
 _VITS |= {"large": (1024, 24, 16, 4096)}
 _SWINS = ("tiny", "small", "base", "large")
@@ -118,6 +120,12 @@ def _classifier(model: _Section) -> _Network:
         raise _UnlikeTimmError("head.type", head.kind or None, network.heads[0])
     neck.require(dim=2)
     head.require(hidden_dim=None)
+    if head.kind == _STACKED_HEAD:
+        if kind(activation := head.take("act_cfg", {"type": "ReLU"}) or {}) != "HSwish":
+            raise _UnlikeTimmError("head.act_cfg", activation, "act_cfg=dict(type='HSwish')")
+        head.require(norm_cfg=None)
+        head.take("mid_channels")
+        head.take("dropout_rate")
     head.take("act_cfg")  # It acts only on a hidden layer.
     for section in (backbone, neck, head, model):
         section.finish()
@@ -244,6 +252,26 @@ def _mobilenet_v2(backbone: _Section) -> _Network:
     return _Network("mobilenetv2_100", {})
 
 
+def _mobilenet_v3(backbone: _Section) -> _Network:
+    arch = backbone.choose("arch", "small", "large", "small_075")
+    backbone.require(conv_cfg=None)
+    backbone.require_layer("norm_cfg", "BN", "BN2d", "SyncBN", eps=BN_EPS)
+    if backbone.left.get("out_indices") is not None:
+        backbone.require_last(16 if arch == "large" else 12)
+    backbone.take("out_indices")
+    name = f"mobilenetv3_{arch}" if "_" in arch else f"mobilenetv3_{arch}_100"
+    return _Network(name, {"bn_eps": BN_EPS}, heads=(_STACKED_HEAD,))
+
+
+def _efficientnet(backbone: _Section) -> _Network:
+    arch = backbone.choose("arch", *(f"b{size}" for size in range(9)))
+    backbone.require(conv_cfg={"type": "Conv2dAdaptivePadding"})
+    backbone.require_layer("norm_cfg", "BN", "BN2d", "SyncBN", eps=BN_EPS)
+    backbone.require_layer("act_cfg", "Swish", "SiLU")
+    backbone.require_last(6)
+    return _Network(f"tf_efficientnet_{arch}", {})
+
+
 def _densenet(backbone: _Section) -> _Network:
     depth = backbone.choose("arch", "121", "161", "169", "201")
     backbone.require(bn_size=4, compression_factor=0.5)
@@ -277,6 +305,8 @@ _BACKBONES: dict[str, Callable[[_Section], _Network]] = {
     "SwinTransformer": _swin,
     "ConvNeXt": _convnext,
     "MobileNetV2": _mobilenet_v2,
+    "MobileNetV3": _mobilenet_v3,
+    "EfficientNet": _efficientnet,
     "DenseNet": _densenet,
     "TIMMBackbone": _timm_backbone,
 }
