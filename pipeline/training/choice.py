@@ -59,9 +59,13 @@ class Chooser:
             self.log = None
         self.unit = self.log.unit if self.log else "epoch"
         verdict = trainer_state.verdict(run.logs, self.log) if self.log and self.log.dialect == "trainer" else None
-        recorded = verdict.metric if verdict else run.settings.get("eval_metric") or self._monitored(paths)
+        stated = run.settings.get("eval_metric")
+        monitor = monitored.Monitor(str(stated)) if stated else self._monitor(paths)
+        recorded = verdict.metric if verdict else monitor and monitor.metric
         self.metric = _choose_metric(self.log, metric or None, recorded)
-        self._sign = verdict.sign if verdict and verdict.metric == self.metric else 1
+        self._sign = monitor.sign(self.metric) if monitor else 1
+        if verdict and verdict.metric == self.metric:
+            self._sign = verdict.sign
         self._recorded_best = verdict.step if verdict and not metric else None
         self.steps = dict(self._readable_steps(paths))
         if self.log and history.may_hide_ema(self.log):
@@ -71,12 +75,12 @@ class Chooser:
         series = self.log.series if self.log else {"raw": {}, "ema": {}}
         self._scores = {kind: dict(metrics.get(str(self.metric), ())) for kind, metrics in series.items()}
 
-    def _monitored(self, paths: list[Path]) -> str | None:
+    def _monitor(self, paths: list[Path]) -> monitored.Monitor | None:
         """Return the metric by which the run chose its best weights, for the scripts that save it with them."""
         if self.log and self.log.dialect.startswith(("timm", "lightning", "openmmlab")):
             for path in reversed(paths):
                 with suppress(InputError):  # `_readable_steps` reports a file that is damaged.
-                    return monitored.metric(self._metadata(path))
+                    return monitored.of(self._metadata(path))
         return None
 
     def last(self) -> tuple[Path, int | None]:
