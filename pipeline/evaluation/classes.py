@@ -11,7 +11,7 @@ from timm.data import infer_imagenet_subset
 
 from pipeline.core.errors import InputError
 from pipeline.evaluation.photos.layout import SYNSET
-from pipeline.evaluation.photos.subset import Label
+from pipeline.evaluation.photos.records import Label
 from pipeline.evaluation.records import Sample
 from pipeline.models import labels
 from pipeline.models.labels import first_name, plain

@@ -9,7 +9,7 @@ from pathlib import Path
 from pipeline.core.errors import InputError
 from pipeline.evaluation.inference import machine
 from pipeline.evaluation.photos import readers, selection
-from pipeline.evaluation.photos.subset import Photo
+from pipeline.evaluation.photos.records import Photo
 from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.records import Sample
 

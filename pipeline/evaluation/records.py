@@ -1,36 +1,10 @@
 """Define the records of an evaluation: the dataset, the chosen photos and the score."""
 
-from pathlib import Path
 from typing import Any, Literal
 
 from pipeline.core.files import File
 from pipeline.core.records import Location, Record
-
-
-class Dataset(Record):
-    """This record describes labelled photos that are known to be reachable, at `path` or in `repo`."""
-
-    kind: Literal["folder", "parquet", "webdataset", "samples"]
-    name: str  # what a score on these photos is called
-    option: str  # the `--dataset` value that selects them, without a local path
-    files: tuple[str, ...]
-    split: str | None = None
-    note: str | None = None
-    images: int | None = None  # This and `classes` are set if they are known without reading the files.
-    classes: int | None = None
-    label_set: str | None = None  # the label set that the labels index, if known
-    class_names: tuple[str, ...] = ()  # by index, from the dataset's card
-    imagenet_val: bool = False
-    repo: str | None = None
-    revision: str | None = None
-    path: Path | None = None
-    stamp: str | None = None  # changes whenever a local file does
-    private_split: bool = False  # whether `split` is a name from the user's disk
-
-    @property
-    def published_split(self) -> str | None:
-        """Return the split's name for a release, or None if the name comes from the user's disk."""
-        return None if self.private_split else self.split
+from pipeline.evaluation.photos.records import Dataset
 
 
 class Sample(Record):

@@ -6,7 +6,8 @@ from pipeline.core.cache import Cache
 from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.evaluation.photos import catalog, selection
-from pipeline.evaluation.records import Dataset, Sample
+from pipeline.evaluation.photos.records import Dataset
+from pipeline.evaluation.records import Sample
 from pipeline.recipe import Recipe
 from pipeline.tasks.base import Labels
 

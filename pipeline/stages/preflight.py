@@ -10,7 +10,7 @@ from pipeline.core.filenames import CARD, MANIFEST, PLOT, PREDICTIONS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.evaluation import sampling
-from pipeline.evaluation.records import Dataset
+from pipeline.evaluation.photos.records import Dataset
 from pipeline.hub import client, destination, download, licences
 from pipeline.hub.records import Audience, License
 from pipeline.models.records import FormatChoice

@@ -14,7 +14,7 @@ from pipeline.core.errors import HubshipError, InputError, UnknownRepoError
 from pipeline.core.filenames import CARD
 from pipeline.core.progress import log
 from pipeline.evaluation.photos import dataset_card, layout, local
-from pipeline.evaluation.records import Dataset
+from pipeline.evaluation.photos.records import Dataset
 from pipeline.hub import download
 from pipeline.recipe import Evaluate
 

@@ -11,7 +11,7 @@ import yaml
 from huggingface_hub import DatasetCardData, metadata_load
 
 from pipeline.core.errors import InputError
-from pipeline.evaluation.photos.subset import LABEL_FIELDS
+from pipeline.evaluation.photos.records import LABEL_FIELDS
 
 
 @dataclass(frozen=True)

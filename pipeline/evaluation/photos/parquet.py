@@ -13,8 +13,7 @@ from datasets import Features
 from pipeline.core import limits
 from pipeline.core.errors import InputError
 from pipeline.evaluation.photos import dataset_card
-from pipeline.evaluation.photos.subset import LABEL_FIELDS, Photo, parse_label
-from pipeline.evaluation.records import Dataset
+from pipeline.evaluation.photos.records import LABEL_FIELDS, Dataset, Photo, parse_label
 
 
 def index(dataset: Dataset, file: str, source: Callable[[], Any]) -> tuple[list[Photo], tuple[str, ...]]:

@@ -5,8 +5,7 @@ from itertools import groupby
 from pathlib import Path
 
 from pipeline.evaluation.photos import layout, webdataset
-from pipeline.evaluation.photos.subset import Photo, parse_label
-from pipeline.evaluation.records import Dataset
+from pipeline.evaluation.photos.records import Dataset, Photo, parse_label
 from pipeline.hub import download, ranges
 
 

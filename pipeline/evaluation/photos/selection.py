@@ -10,8 +10,8 @@ from pipeline.core.errors import InputError
 from pipeline.core.files import File
 from pipeline.core.progress import counting
 from pipeline.evaluation.photos import readers, subset
-from pipeline.evaluation.photos.subset import Label, Photo
-from pipeline.evaluation.records import Dataset, Sample
+from pipeline.evaluation.photos.records import Dataset, Label, Photo
+from pipeline.evaluation.records import Sample
 
 _IMAGENET_VAL = re.compile(r"ILSVRC2012_val_[0-9]{8}", re.IGNORECASE)
 

@@ -3,33 +3,8 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
-from pipeline.evaluation.photos.layout import SYNSET
-
-# The usual names of a label's column or file extension, the likeliest first.
-LABEL_FIELDS = ("label", "cls", "class", "synset", "wnid", "fine_label", "labels", "target", "category")
-
-Label = int | str  # an index, or a class's synset or name
-
-
-class Photo(NamedTuple):
-    """A photo is known by where its bytes lie and by its label. Photos sort in the dataset's order."""
-
-    file: str
-    start: int  # its row in a parquet file, or its first byte in a tar file
-    size: int  # its length in bytes, in a tar file only
-    id: str  # unique in its dataset; shown to the user, and never published
-    label: Label
-
-
-def parse_label(text: str) -> Label:
-    """Return a label as an index if it is a number, else as the synset that it contains, else as a name."""
-    text = text.strip()
-    if text.removeprefix("-").isdecimal() and len(text) < 10:
-        return int(text)
-    synset = SYNSET.search(text)
-    return synset[0].lower() if synset else text
+from pipeline.evaluation.photos.records import Label, Photo
 
 
 def rank(seed: int, value: object) -> bytes:

@@ -12,8 +12,7 @@ from typing import Any
 from pipeline.core import limits
 from pipeline.core.errors import InputError
 from pipeline.evaluation.photos import layout
-from pipeline.evaluation.photos.subset import LABEL_FIELDS, Label, Photo, parse_label
-from pipeline.evaluation.records import Dataset
+from pipeline.evaluation.photos.records import LABEL_FIELDS, Dataset, Label, Photo, parse_label
 
 MAX_LABEL_BYTES = 1 << 20
 

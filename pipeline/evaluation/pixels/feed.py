@@ -9,11 +9,10 @@ from PIL import Image
 
 from pipeline.core.cache import Cache
 from pipeline.evaluation.photos import readers
-from pipeline.evaluation.photos.subset import Photo
+from pipeline.evaluation.photos.records import Dataset, Photo
 from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.pixels.pixel_cache import PixelCache
 from pipeline.evaluation.pixels.prefetch import Job, Loaded, Prefetch
-from pipeline.evaluation.records import Dataset
 from pipeline.models.preprocessing import Preprocessing
 
 

@@ -3,7 +3,8 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.evaluation.photos.subset import Photo, balanced, fingerprint, quotas, rank
+from pipeline.evaluation.photos.records import Photo
+from pipeline.evaluation.photos.subset import balanced, fingerprint, quotas, rank
 
 
 def sorted_by_class(sizes):
