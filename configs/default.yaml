@@ -15,6 +15,7 @@ configure:
   arch: null            # The timm architecture of a checkpoint that records none.
   model_args: null      # Arguments of timm's constructor, for a checkpoint.
   labels: null          # A names file, the class folders, a label set such as imagenet-1k, or none.
+  task: null            # What the outputs mean: binary, embedding, multi-label, single-label. The default is found out.
   in_chans: null        # Adapt the model to this many input channels.
   num_classes: null     # Make a new, untrained head. 1000 drops the background of 1001 classes.
   input_size: null      # The side of the input, in pixels.
@@ -32,10 +33,10 @@ export:
 
 evaluate:
   skip: false           # Measure and claim no accuracy.
-  dataset: auto         # A preset, a Hub dataset, a folder, or a parquet or tar file.
+  dataset: auto         # A preset, a Hub dataset, a folder, a table of photos, or an archive.
   split: null           # The dataset's split. The default is validation or test.
   dataset_labels: null  # The label set of the dataset's bare indices, such as imagenet-1k.
-  limit: 1000           # The size of the class-balanced subset, or all.
+  limit: 1000           # The size of the subset, or all.
   seed: 0               # The seed that chooses the subset.
   precision: auto       # auto uses half precision, and rechecks close calls in fp32.
   min_images: 1000      # The fewest photos that can back an accuracy.

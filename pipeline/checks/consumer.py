@@ -31,7 +31,7 @@ def check(subject: Subject) -> Finding:
     transform = published.published_transform() if steps else processed_by(pipeline.image_processor, 3)
     expected = tracing.forward(subject.reference, transform(image)[None].to(subject.device))
     if published.outputs:
-        error, failure = _compare_probabilities(pipeline, image, tasks.of(subject.labels).activation(expected))
+        error, failure = _compare_probabilities(pipeline, image, tasks.of(subject.labels).probabilities(expected))
         passed = "every output gets the source's probability"
     else:
         actual = pipeline(image, pool=True, return_tensors=True).flatten().float()

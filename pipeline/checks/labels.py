@@ -40,6 +40,8 @@ def check(subject: Subject) -> Finding:
         return Finding(
             Verdict.WRONG, f"{counts}, and does not lead back to class {abridged(unmapped)}{''.join(shared[:2])}"
         )
+    if (negative := subject.published.config.get(labels.NEGATIVE)) != source.negative and source.negative:
+        return Finding(Verdict.UNTIDY, f"the negative class is {negative!r}, and {source.negative!r} in {order}")
     if extra := label2id.keys() - names:
         return Finding(Verdict.UNTIDY, f"label2id has names that are no class: {abridged(extra)}")
     if respelled:
@@ -53,4 +55,4 @@ def spellings_of(source: Labels) -> list[tuple[str, ...]]:
     """Return, for each class, the names that count as exactly right, with the usual one first."""
     if source.label_set:
         return [(name, f"{name} ({synset})", synset) for synset, name in labels.classes(source.label_set).items()]
-    return list(zip(source.names, labels.names_of(source), strict=True))
+    return list(zip(source.names[-source.outputs :], labels.names_of(source), strict=True))

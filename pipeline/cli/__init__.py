@@ -58,11 +58,11 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
     report(pipeline.run_all(sources, **options), as_json)
 
 
-@main.command(short_help="Measure a model's top-1 and top-5 accuracy.")
+@main.command(short_help="Score a model on labelled photos.")
 @click.argument("model")
 @options_of("evaluate")
 def evaluate(model: str, as_json: bool, **options: Any) -> None:
-    """Measure the top-1 and top-5 accuracy of MODEL, through its own preprocessing.
+    """Score MODEL by the metrics of its task, through its own preprocessing.
 
     MODEL is a Hub repo, a folder in Transformers' or timm's format, or a timm name.
     """
@@ -79,7 +79,7 @@ def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
     """Audit MODEL against its SOURCE, with the checks that a release must pass. No remote code is run.
 
     Each is a Hub repo, a folder or a timm name; SOURCE may also be a checkpoint or a training run. With --dataset,
-    also count the photos on which their top-1 answers differ.
+    also count the photos on which their answers differ.
     """
     failed = partial(pipeline.Audit, model=model, source=against)
     report_one(lambda: pipeline.verify(model, against, **options), failed, as_json)

@@ -64,8 +64,9 @@ def _outputs(result: Outcome) -> dict[str, str]:
     fields = result.model_dump(mode="json")
     flat = {"source": fields.get("model")} | fields | (fields.get("evaluate") or {}) | (fields.get("publish") or {})
     values = {name: flat.get(name) for name in ("source", "folder", "repo", "commit", "url", "top1")}
-    if fields.get("smoke_test"):  # It has too few photos to claim an accuracy.
-        values["top1"] = None
+    values["metrics"] = json.dumps(flat["metrics"]) if flat.get("metrics") else None
+    if fields.get("smoke_test") or flat.get("training_photos"):  # Such photos back no claim.
+        values["top1"] = values["metrics"] = None
     return {"ok": json.dumps(result.ok)} | {name: "" if value is None else str(value) for name, value in values.items()}
 
 

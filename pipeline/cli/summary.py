@@ -15,7 +15,7 @@ from pipeline.stages.records import Result
 type Outcome = Result | Evaluation | Unscored | Audit
 type Rows = Iterator[tuple[str, str]]  # each row is a label and its text
 
-COLUMNS = ("Model", "Status", "Top-1", "Result")
+COLUMNS = ("Model", "Status", "Score", "Result")
 _GATE_STATUS = {True: "ok", False: "FAILED", None: "not applied"}
 
 
@@ -41,10 +41,13 @@ def row(result: Outcome) -> tuple[str, str, str, str]:
         name, score, where = result.source, result.evaluate, _destination(result)
     else:
         name, score, where = result.model, result if isinstance(result, Evaluation) else None, ""
-    top1 = f"{score.top1:.1f}% of {score.images:,}" if score else ""
+    figure = ""
+    if score:
+        metric, estimate = score.figures()[0]
+        figure = f"{'' if metric.name == 'top1' else metric.title + ' '}{estimate.value:.1f}% of {score.images:,}"
     if result.error:
-        return name, f"FAILED ({result.error.status})", top1, " ".join(result.error.cause.split())
-    return name, "ok", top1, where
+        return name, f"FAILED ({result.error.status})", figure, " ".join(result.error.cause.split())
+    return name, "ok", figure, where
 
 
 def _destination(result: Result) -> str:
@@ -89,13 +92,28 @@ def table(name: str, revision: str | None, rows: Iterable[tuple[str, str]]) -> l
 
 
 def _score_rows(score: Score, gate: Gate | None, *, smoke_test: bool) -> Rows:
-    low, high = score.top1_interval
-    yield "accuracy", f"top-1 {score.top1:.1f}% (95% interval {low:.1f} to {high:.1f}), top-5 {score.top5:.1f}%"
+    for n, (metric, (value, low, high)) in enumerate(score.figures()):
+        title = metric.title.removesuffix(" accuracy")
+        yield "" if n else "accuracy", f"{title} {value:.1f}% (95% interval {low:.1f} to {high:.1f})"
+    counted = "" if score.top1_correct is None or score.weighted else f"{score.top1_correct} of "
     too_few = ": a smoke test, too few to claim an accuracy" if smoke_test else ""
-    yield "", f"{score.top1_correct} of {score.images} photos of {score.dataset}{too_few}"
-    if score.model_classes != score.classes:
+    yield "", f"{counted}{score.images} photos of {score.dataset}{too_few}"
+    if score.weighted:
+        yield "", "its classes differ in size, so each photo counts for its share of the whole split"
+    if score.training_photos:
+        yield "", "these are training photos, so no accuracy is claimed"
+    if score.copies:
+        yield "", f"{score.copies:,} copies of other photos were left out"
+    if score.matched_by and score.model_classes > score.classes:
         matched = f"{score.classes:,} matched by {score.matched_by}"
-        yield "classes", f"{matched}; all {score.model_classes:,} of the model's competed"
+        others = (
+            "labels without a photo were left out"
+            if score.per_label
+            else f"all {score.model_classes:,} of the model's competed"
+        )
+        yield "classes", f"{matched}; {others}"
+    for label in sorted(score.per_label, key=lambda label: label.average_precision)[:3]:
+        yield "label", f"{label.name}: average precision {label.average_precision:.1f}% on {label.positives} photos"
     for synset, name in score.missing_classes.items():
         yield "", f"the model has no {name} ({synset}), so those photos count as wrong"
     for weak in score.worst_classes:
@@ -114,13 +132,19 @@ def _audit_rows(result: Audit) -> Rows:
     if result.checks and result.checks[0].name != "weights":
         yield "weights", "skipped: hubship has no key rules for this family"
     if answers := result.answers:
-        yield "answers", f"{answers.changed} of {answers.images} top-1 answers on {answers.dataset} differ"
-        yield "", f"the model has {answers.model_top1_correct} right, and the source {answers.source_top1_correct}"
+        yield "answers", f"{answers.changed} of {answers.images} answers on {answers.dataset} differ"
+        if answers.model_top1_correct is not None:
+            yield "", f"the model has {answers.model_top1_correct} right, and the source {answers.source_top1_correct}"
+        else:
+            name, value = next(iter(answers.model_metrics.items()))
+            yield "", f"the model's {name} is {value:.1f}%, and the source's {answers.source_metrics[name]:.1f}%"
 
 
 def _release_rows(result: Result) -> Rows:
     if result.format_reason:
         yield "format", f"{result.format}: {result.format_reason}"
+    if result.task:
+        yield "task", result.task
     if run := result.training:
         step = f" of {run.unit} {run.step}" if run.step is not None else ""
         score = f"; the log gives them {run.metric} {run.score:.6g}" if run.score is not None else ""

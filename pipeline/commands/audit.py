@@ -1,8 +1,8 @@
 """`verify`: compares anybody's model with its source, by the checks that a release must pass."""
 
-import csv
 import shlex
 
+from pipeline import tasks
 from pipeline.checks.records import CRASHED, AuditCheck
 from pipeline.commands.records import Audit, ChangedAnswers
 from pipeline.core import housekeeping
@@ -12,7 +12,7 @@ from pipeline.core.invocation import program
 from pipeline.core.library_errors import explained
 from pipeline.core.records import Record
 from pipeline.evaluation import sampling
-from pipeline.evaluation.records import Evaluated, Sample
+from pipeline.evaluation.records import Sample
 from pipeline.hub import download
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
@@ -43,18 +43,14 @@ def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revisio
         original = resolving.prepare(original, source_revision, recipe, cache)
         published, reference = (fetching.cached_files(one, cache) for one in (audited, original))
         reference = reference.model_copy(update={"resolution": recipe.configure.resolution})
-        inputs = (published, reference, given, recipe.device)
+        inputs = (published, reference, given, recipe.configure.task, recipe.device)
         found = cache.step("audit", inputs, _Checked, lambda work: _check(*inputs))
         if any(check.detail.startswith(CRASHED) for check in found.checks):  # That may yet be the machine's fault.
             cache.forget("audit", inputs)
 
         answers = None
         if dataset:
-            if not found.source_labels.are_known:
-                raise InputError(
-                    f"{original.id} names no classes, so it has no answers to count.", "Leave --dataset out."
-                )
-            sample = sampling.choose_photos(dataset, recipe, cache)
+            sample = sampling.choose_photos(dataset, recipe, cache, found.source_labels)
             answers = _count_changed_answers(published, reference, found, sample, recipe, cache)
 
     result = Audit(
@@ -79,7 +75,7 @@ def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revisio
     return result
 
 
-def _check(model: ModelFiles, source: ModelFiles, given: GivenLabels, device: str) -> _Checked:
+def _check(model: ModelFiles, source: ModelFiles, given: GivenLabels, task: str | None, device: str) -> _Checked:
     from pipeline.checks import suite
     from pipeline.checks.subject import Subject
     from pipeline.models import devices, folders
@@ -90,38 +86,44 @@ def _check(model: ModelFiles, source: ModelFiles, given: GivenLabels, device: st
         published.require_safe()
         reference.require_safe()
         head, (names, _) = reference.labels(given), published.label_maps()
+    head = tasks.with_stated(head, task)
     return _Checked(checks=suite.audit(Subject.of(source, head, model, chosen)), source_labels=head, model_names=names)
 
 
 def _count_changed_answers(
     model: ModelFiles, source: ModelFiles, found: _Checked, sample: Sample, recipe: Recipe, cache: Cache
 ) -> ChangedAnswers:
-    """Score both models, each through its own preprocessing, and count the photos on which they name other classes."""
+    """Score both models, each through its own preprocessing, and count the photos on which they answer otherwise."""
     from pipeline.checks.labels import spellings_of
+    from pipeline.evaluation import outcome_file
     from pipeline.models import labels
 
-    names, label_set, classes = found.model_names, found.source_labels.label_set, spellings_of(found.source_labels)
-    unnamed = labels.are_placeholders(names)
-    scored = [
-        evaluate.score(one.model_copy(update={"label_set": its_label_set}), sample, recipe, cache)
-        for one, its_label_set in ((model, label_set if unnamed else None), (source, label_set))
-    ]
+    head, names = found.source_labels, found.model_names
+    classes = spellings_of(head)
 
     def means(output: int, wanted: int) -> bool:
         return any(labels.same_class(names[output], spelling) for spelling in classes[wanted])
 
     # Where the order is the source's, the index also tells apart two classes of one name.
-    in_order = unnamed or (len(names) == len(classes) and all(means(n, n) for n in range(len(classes))))
-    pairs = zip(*map(_best_outputs, scored), strict=True)
+    in_order = not head.are_known or labels.are_placeholders(names)
+    in_order = in_order or (len(names) == len(classes) and all(means(n, n) for n in range(len(classes))))
+    scored = [
+        evaluate.score(one.model_copy(update={"head": its_head}), sample, recipe, cache)
+        for one, its_head in ((model, head if in_order else None), (source, head))
+    ]
+    task = tasks.known()[scored[1].score.task](head)
+    if not in_order and task.needs_all_outputs:
+        raise InputError(
+            "The two models have other labels, so their answers cannot be compared.", "Leave --dataset out."
+        )
+    ours, theirs = map(task.decisions, outcome_file.on_shared_photos(*map(outcome_file.read, scored)))
+    pairs = zip(ours.tolist(), theirs.tolist(), strict=True)
     return ChangedAnswers(
         dataset=sample.dataset.name,
-        images=sample.size,
+        images=len(ours),
         changed=sum(a != b if in_order else not means(a, b) for a, b in pairs),
+        model_metrics=scored[0].score.metrics,
+        source_metrics=scored[1].score.metrics,
         model_top1_correct=scored[0].score.top1_correct,
         source_top1_correct=scored[1].score.top1_correct,
     )
-
-
-def _best_outputs(scored: Evaluated) -> list[int]:
-    with scored.predictions.path.open(encoding="utf-8", newline="") as stream:
-        return [int(row["top1"]) for row in csv.DictReader(stream)]

@@ -1,16 +1,22 @@
 """`evaluate`: scores any model, with the evaluate stage alone."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 
 from pipeline.commands.records import Evaluation
 from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
 from pipeline.core.errors import HubshipError, InputError, reporting_file_errors
+from pipeline.core.filenames import CONFIG
+from pipeline.core.library_errors import explained
 from pipeline.evaluation import prediction_file, sampling, statistics
+from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
 from pipeline.recipe.values import LABEL_SETS
 from pipeline.sources import fetching, resolving
 from pipeline.stages import evaluate
+from pipeline.tasks.base import Labels
 
 
 def run(name: str, recipe: Recipe, cache: Cache, *, label_set: str | None, predictions: Path | None) -> Evaluation:
@@ -24,7 +30,8 @@ def run(name: str, recipe: Recipe, cache: Cache, *, label_set: str | None, predi
         found = fetching.pin(resolving.identify_model(name, cache), recipe.fetch.revision)
         given = {"label_set": label_set, "resolution": recipe.configure.resolution}
         model = fetching.cached_files(found, cache).model_copy(update=given)
-        evaluated = evaluate.score(model, sampling.choose_photos(dataset, recipe, cache), recipe, cache)
+        model = model.model_copy(update={"head": _head(model, recipe.configure.task, cache)})
+        evaluated = evaluate.score(model, sampling.choose_photos(dataset, recipe, cache, model.head), recipe, cache)
         if predictions:
             prediction_file.write(predictions, evaluated.predictions)
 
@@ -36,3 +43,27 @@ def run(name: str, recipe: Recipe, cache: Cache, *, label_set: str | None, predi
         error.result = result.model_copy(update={"ok": False, "error": error.failure()})
         raise
     return result
+
+
+def _head(model: ModelFiles, task: str | None, cache: Cache) -> Labels | None:
+    """Return the labels of a backbone or of a model whose task is stated, since they decide which photos are drawn."""
+    if not task and _is_plainly_a_classifier(model):  # Its photos are decoded while torch is imported.
+        return None
+
+    def read(work: Path) -> Labels:
+        from pipeline.evaluation import classifier
+        from pipeline.models import folders
+
+        with explained(f"The model in {model.folder} cannot be read", "Give a Transformers or timm model."):
+            (folder := folders.of(model)).require_safe()
+            return classifier.head_of(folder, task)
+
+    head = cache.step("head", [model, task], Labels, read)
+    return head if task or not head.are_known else None
+
+
+def _is_plainly_a_classifier(model: ModelFiles) -> bool:
+    with suppress(OSError, ValueError, AttributeError):  # The library will say what is wrong.
+        config = json.loads((model.folder / CONFIG).read_bytes())
+        return bool("ForImageClassification" in str(config.get("architectures")) or config.get("label_names"))
+    return False

@@ -36,9 +36,11 @@ class ChangedAnswers(Record):
 
     dataset: str
     images: int
-    changed: int  # the number of photos whose top-1 answers differ
-    model_top1_correct: int
-    source_top1_correct: int
+    changed: int  # the number of photos whose answers differ
+    model_metrics: dict[str, float]
+    source_metrics: dict[str, float]
+    model_top1_correct: int | None
+    source_top1_correct: int | None
 
 
 class Evaluation(Score):

@@ -15,8 +15,7 @@ from pipeline.evaluation.photos.records import Label
 from pipeline.evaluation.records import Sample
 from pipeline.models import labels
 from pipeline.models.labels import first_name, plain
-
-NO_OUTPUT = -1  # matches no prediction, so the photo counts as wrong
+from pipeline.tasks.records import NO_OUTPUT
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Loads any image classifier on disk, with its own preprocessing and its classes."""
+"""Loads any classifier or backbone on disk, with its own preprocessing and its classes."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from pipeline import tasks
 from pipeline.core.errors import InputError
 from pipeline.core.library_errors import explained
 from pipeline.models import folders, labels, probes
@@ -23,40 +24,53 @@ class Classifier:
 
     module: Any  # in fp32 on the CPU; nothing changes it
     transform: Transform
-    labels: Labels  # with a name for every output
+    labels: Labels
     swin_weights: Weights | None  # set for a Swin, under timm's names
     probe: torch.Tensor
     probe_logits: torch.Tensor
 
 
 def load(model: ModelFiles) -> Classifier:
-    """Load the model and run it once. Refuse one without a head, or with more or fewer names than outputs."""
+    """Load the model and run it once. Refuse one with more or fewer names than outputs."""
     with explained(
-        f"The model in {model.folder} does not load and run as an image classifier",
-        "Give a Transformers or timm classifier of RGB photos, with its processor.",
+        f"The model in {model.folder} does not load and run as a model of images",
+        "Give a Transformers or timm model of RGB photos, with its processor.",
     ):
         folder = folders.of(model)
         folder.require_safe()
         module, transform = folder.load(), folder.transform()
-        if not folder.outputs:
-            raise InputError("The model has no classifier head.", "Give one that was trained to classify.")
         probe = probes.batch(transform)
         with torch.no_grad():
             logits = output_of(module(probe))
-        label_set, names = model.label_set, labels.in_config(folder.config)
-        if not label_set and not names:
-            label_set = folder.labels().label_set
-    outputs = logits.shape[-1]
-    names = labels.display_names(label_set) if label_set else names or labels.placeholders(outputs)
-    if len(names) != outputs:
+        head = model.head or head_of(folder, None)
+    if head.outputs not in (0, logits.shape[-1]):
         raise InputError(
-            f"The model has {outputs:,} outputs, and {label_set or 'its config'} has {len(names):,} classes.",
+            f"The model has {logits.shape[-1]:,} outputs, and its config has {head.outputs:,} classes.",
+            "Correct its labels.",
+        )
+    return Classifier(module, transform, head, _swin_weights(folder, module) if head.outputs else None, probe, logits)
+
+
+def head_of(folder: ModelFolder, task: str | None) -> Labels:
+    """Return the labels under which a model is scored. `task` is what `--task` states."""
+    outputs, label_set, names = folder.outputs, folder.model.label_set, labels.classes_in_config(folder.config)
+    is_unnamed = labels.are_placeholders(names) and not label_set
+    if not outputs or (task == "embedding" and is_unnamed):
+        return tasks.with_stated(Labels(outputs=outputs), task)
+    if not label_set and not names:
+        found = folder.labels()
+        label_set, names = found.label_set, list(found.names)
+    if not (label_set or names) and (task or outputs == 1 or folder.format == "transformers"):
+        names = labels.placeholders(outputs)
+    if (count := len(labels.classes(label_set) if label_set else names)) and not labels.fit(count, outputs):
+        raise InputError(
+            f"The model has {outputs:,} outputs, and {label_set or 'its config'} has {count:,} classes.",
             "Correct its labels, or --labels.",
         )
-    head = Labels(
-        outputs=outputs, label_set=label_set, names=tuple(names), independent=labels.are_independent(folder.config)
-    )
-    return Classifier(module, transform, head, _swin_weights(folder, module), probe, logits)
+    independent = labels.are_independent(folder.config, label_set)
+    own = () if label_set else tuple(names)
+    head = Labels(outputs=outputs, label_set=label_set, names=own, independent=independent)
+    return tasks.with_stated(head, task)
 
 
 def _swin_weights(folder: ModelFolder, module: Any) -> Weights | None:

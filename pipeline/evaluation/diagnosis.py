@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import batched
 
@@ -15,15 +15,16 @@ from torchvision.transforms import functional
 
 from pipeline.core import machine_failures
 from pipeline.core.progress import log
-from pipeline.evaluation import classifier
+from pipeline.evaluation import classifier, outcome_file, plausibility
 from pipeline.evaluation.photos import readers, selection, subset
 from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.plausibility import Answer, Expectation
-from pipeline.evaluation.records import Sample
-from pipeline.models import devices, folders, preprocessing
+from pipeline.evaluation.records import Evaluated, Sample
+from pipeline.models import devices, folders, labels, preprocessing
 from pipeline.models.folders.base import output_of
 from pipeline.models.preprocessing import Preprocessing
 from pipeline.models.records import ModelFiles
+from pipeline.tasks.base import Task
 
 PHOTOS = 48  # that each other preprocessing is tried on
 
@@ -38,18 +39,28 @@ _SIDES = (224, 256, 128, 96, 64, 32)
 
 
 def likely_cause(
-    model: ModelFiles, sample: Sample, answers: Sequence[Answer], expected: Expectation, device: str
+    model: ModelFiles, task: Task, sample: Sample, evaluated: Evaluated, logged: Mapping[str, float], device: str
 ) -> str:
     """Return a sentence that names the likely cause and its remedy, or an empty one if nothing tried explains it."""
     log.info("  looking for the cause of the low score")
-    loaded = classifier.load(model)
+    outcomes, names = outcome_file.read(evaluated), labels.class_names(task.labels)
+    if task.needs_all_outputs:
+        order = task.likeliest_order(outcomes)
+        return f"The class names are most likely in the wrong order. {_remedy(names, order)}" if order else ""
+    answers, expected = plausibility.answers_of(outcomes), plausibility.expectation(evaluated.score, logged)
     steps = preprocessing.read(folders.of(model).preprocessing_settings())
-    rival_order = _other_order(loaded.labels.names, answers, expected)
+    rival_order = _other_order(names, answers, expected)
     # Under a wrong preprocessing the answers can look reordered by accident, but then not as well as they should.
     if rival_order and (rival_order[0] >= 95 or not steps):
         return rival_order[1]
-    found = [rival_order, _other_preprocessing(loaded, steps, sample, answers, expected, device) if steps else None]
+    scored = dict(zip(outcomes.places.tolist(), answers, strict=True))
+    found = [rival_order, _other_preprocessing(model, steps, sample, scored, expected, device) if steps else None]
     return max(filter(None, found), default=(0, ""))[1]
+
+
+def _remedy(names: Sequence[str], order: Sequence[int]) -> str:
+    first = ", ".join(repr(names[place]) for place in order[:8])
+    return f"Give --labels in this order: {first}{', ...' if len(names) > 8 else ''}"
 
 
 def _percent(answers: Sequence[Answer]) -> float:
@@ -68,9 +79,8 @@ def _other_order(names: Sequence[str], answers: Sequence[Answer], expected: Expe
     for how, meaning in _orders(names, answers):
         tried = [answer._replace(given=meaning[answer.given]) for answer in answers]
         if _explains(tried, answers, expected):
-            first = ", ".join(repr(names[output]) for output in meaning[:8]) + (", ..." if len(names) > 8 else "")
             cause = f"The class names are most likely in the wrong order: {how}, top-1 would be {_percent(tried):.1f}%."
-            found.append((_percent(tried), f"{cause} Give --labels in this order: {first}"))
+            found.append((_percent(tried), f"{cause} {_remedy(names, meaning)}"))
     return max(found, key=lambda one: one[0], default=None)
 
 
@@ -99,10 +109,10 @@ def _orders(names: Sequence[str], answers: Sequence[Answer]) -> Iterator[tuple[s
 
 
 def _other_preprocessing(
-    loaded: classifier.Classifier,
+    model: ModelFiles,
     steps: Preprocessing,
     sample: Sample,
-    answers: Sequence[Answer],
+    answers: Mapping[int, Answer],  # by the photo's index in the sample
     expected: Expectation,
     device: str,
 ) -> tuple[float, str] | None:
@@ -110,11 +120,11 @@ def _other_preprocessing(
     if steps.channels != 3:
         return None
     every = selection.photos_of(sample)
-    places = sorted(sorted(range(len(every)), key=lambda place: subset.rank(sample.seed, place))[:PHOTOS])
+    places = sorted(sorted(answers, key=lambda place: subset.rank(sample.seed, place))[:PHOTOS])
     photos, measured = [every[place] for place in places], [answers[place] for place in places]
     encoded = zip(photos, readers.read(sample.dataset, photos), strict=True)
     images = [decoding.decode(photo.id, decoding.content(photo.id, content)) for photo, content in encoded]
-    module, best = loaded.module.to(chosen := devices.choose(device)), None
+    module, best = classifier.load(model).module.to(chosen := devices.choose(device)), None
     for remedy, other, swapped in _rivals(steps):
         with devices.full_precision(), suppress(_DoesNotRunError):
             batches = (

@@ -5,10 +5,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from pipeline.core.cache import Cache
-from pipeline.core.filenames import CONFIG, PREDICTIONS, PROCESSOR
-from pipeline.core.files import File
-from pipeline.evaluation import contents
-from pipeline.evaluation.photos import selection
+from pipeline.core.filenames import CONFIG, PROCESSOR
+from pipeline.evaluation.photos import contents, selection
 from pipeline.evaluation.pixels.feed import Feed
 from pipeline.evaluation.records import Evaluated, Sample
 from pipeline.models import preprocessing
@@ -38,8 +36,7 @@ def score(
 
         scored = scoring.answer_photos(model, sample, feed, device, precision, engine)
     contents.require_same(sample, feed.hashes)
-    report.write_predictions(work / PREDICTIONS, feed, scored)
-    return Evaluated(score=report.score(work, sample, feed, scored), predictions=File.at(work / PREDICTIONS))
+    return report.write(work, sample, feed, scored)
 
 
 def _guess_preprocessing(model: ModelFiles) -> preprocessing.Preprocessing | None:

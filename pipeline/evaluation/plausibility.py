@@ -3,15 +3,16 @@
 The five checks compare a release with hubship's own reading of a checkpoint, so they cannot show a wrong reading.
 """
 
-import csv
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from pipeline.evaluation import statistics
-from pipeline.evaluation.photos import selection
-from pipeline.evaluation.records import Evaluated, Sample
+from pipeline.evaluation import outcome_file
+from pipeline.evaluation.records import Evaluated, Judgement, Score
+from pipeline.tasks.base import Task
+from pipeline.tasks.records import Outcomes
+from pipeline.tasks.shared import intervals, wilson
 
 _CONFIDENCE = 0.9  # Each end of this interval is a one-sided test at 95%.
 
@@ -25,7 +26,7 @@ class Answer(NamedTuple):
 
 
 class Expectation(NamedTuple):
-    """What is known of a model's top-1 before it is measured."""
+    """What is known of a model's score before it is measured."""
 
     outputs: int
     logged: float | None  # in percent
@@ -34,47 +35,82 @@ class Expectation(NamedTuple):
     def beats_chance(self, answers: Sequence[Answer]) -> bool:
         """Return whether the answers are significantly better than guessing."""
         # Wilson's interval would call one lucky answer among a thousand classes significant, so the test is exact.
-        return self.outputs > 1 and _binomial_tail(_correct(answers), len(answers), 1 / self.outputs) < 0.05
+        return _binomial_tail(*_balanced(answers), 1 / self.outputs) < 0.05
 
     def shortfall(self, answers: Sequence[Answer]) -> str | None:
         """Return how the answers fall short, in words that follow their score, or None if they do not."""
-        chance, correct = 100 / self.outputs, _correct(answers)
+        chance, (correct, photos) = 100 / self.outputs, _balanced(answers)
         # A few photos cannot show that a good model beats chance, so a good model must also be ruled out.
-        surely_poor = statistics.interval(correct, len(answers), 0.98)[1] < (chance + 100) / 2
-        if 100 * correct / len(answers) <= chance or (surely_poor and not self.beats_chance(answers)):
-            return f"is no better than chance, which is {chance:.3g}%"
+        surely_poor = wilson.interval(correct, photos, 0.98)[1] < (chance + 100) / 2
+        if 100 * correct / photos <= chance or (surely_poor and not self.beats_chance(answers)):
+            unequal = photos != len(answers)
+            return f"is no better than chance, which is {chance:.3g}%" + (
+                ", once each class counts the same" if unequal else ""
+            )
+        # The log counts the whole split, so each class weighs as it does there.
+        hits, weights = [one.given == one.reference for one in answers], [one.weight for one in answers]
+        return self.below_the_log(intervals.of_share(hits, weights, confidence=_CONFIDENCE).high)
+
+    def below_the_log(self, highest: float) -> str | None:
+        """Return words for a score whose interval ends at `highest`, if that is significantly below the log's."""
         if self.logged is None:
             return None
-        # The log counts the whole split, so each class weighs as it does there. Unequal weights cost precision.
-        total = sum(answer.weight for answer in answers)
-        share = sum(answer.weight for answer in answers if answer.given == answer.reference) / total
-        effective = total**2 / sum(answer.weight**2 for answer in answers)
-        highest = statistics.interval(min(share, 1) * effective, effective, _CONFIDENCE)[1]
         # The log's score is an estimate too, or one photo more wrong than a logged 100% would fail.
-        lowest = statistics.interval(self.logged / 100 * self.logged_on, self.logged_on, _CONFIDENCE)[0]
-        if highest < lowest:
+        if highest < wilson.interval(self.logged / 100 * self.logged_on, self.logged_on, _CONFIDENCE)[0]:
             return f"is significantly below the {self.logged:.4g}% that the run's log gives these weights"
         return None
 
 
-def expectation(evaluated: Evaluated, logged: float | None) -> Expectation:
-    """Return what to expect of a model whose log gives it this top-1. A figure that is no percentage is ignored."""
-    score = evaluated.score
-    usable = logged if logged is not None and 0 <= logged <= 100 else None
-    return Expectation(score.model_classes, usable, score.available or score.images)
+def judge(evaluated: Evaluated, task: Task, logged: Mapping[str, float]) -> Judgement:
+    """Hold a score to chance, and to the metrics that the run's log gives the same weights."""
+    score, outcomes = evaluated.score, outcome_file.read(evaluated)
+    if score.top1 is not None:
+        expected, answers = expectation(score, logged), answers_of(outcomes)
+        return Judgement(
+            metric="Top-1",
+            value=score.top1,
+            logged=expected.logged,
+            shortfall=expected.shortfall(answers),
+            beats_chance=expected.beats_chance(answers),
+        )
+    # A threshold's scores depend on how common the labels are, so chance is judged by how the photos are ranked.
+    auroc = task.separation(outcomes)
+    if auroc and (auroc.value <= 50 or (auroc.low <= 50 and auroc.high < 75)):
+        shortfall = "is no better than chance, which is 50%"
+        return Judgement(metric="AUROC", value=auroc.value, logged=None, shortfall=shortfall, beats_chance=False)
+    figures = score.figures()
+    metric, estimate = next((pair for pair in figures if pair[0].logged_as in logged), figures[0])
+    expected = expectation(score, logged, metric.logged_as)
+    return Judgement(
+        metric=metric.title,
+        value=estimate.value,
+        logged=expected.logged,
+        shortfall=expected.below_the_log(estimate.high),
+        beats_chance=bool(auroc and auroc.low > 50),
+    )
 
 
-def answers_of(evaluated: Evaluated, sample: Sample) -> list[Answer]:
-    """Return each scored photo's answer, in the order of the sample."""
-    labels = [photo.label for photo in selection.photos_of(sample)]
-    sizes, chosen = dict(zip(sample.labels, sample.class_sizes, strict=True)), Counter(labels)
-    with evaluated.predictions.path.open(encoding="utf-8", newline="") as stream:
-        rows = zip(csv.DictReader(stream), labels, strict=True)
-        return [Answer(int(row["label"] or -1), int(row["top1"]), sizes[label] / chosen[label]) for row, label in rows]
+def expectation(score: Score, logged: Mapping[str, float], metric: str | None = "top1") -> Expectation:
+    """Return what to expect of a model whose log has these metrics. A figure that is no percentage is ignored."""
+    value = logged.get(metric or "", -1)
+    return Expectation(score.model_classes, value if 0 <= value <= 100 else None, score.available or score.images)
 
 
-def _correct(answers: Sequence[Answer]) -> int:
-    return sum(answer.given == answer.reference for answer in answers)
+def answers_of(outcomes: Outcomes) -> list[Answer]:
+    """Return each scored photo's answer from a single-label model."""
+    columns = outcomes.truths, outcomes.answers["top"][:, 0], outcomes.weights
+    return [Answer(*row) for row in zip(*(column.tolist() for column in columns), strict=True)]
+
+
+def _balanced(answers: Sequence[Answer]) -> tuple[int, int]:
+    """Return the right answers and the photos that they are worth if every class counts the same.
+
+    Otherwise a model that always names the largest class would beat chance.
+    """
+    sizes = Counter(answer.reference for answer in answers)
+    share = math.fsum(1 / sizes[one.reference] for one in answers if one.given == one.reference) / len(sizes)
+    photos = round(len(sizes) ** 2 / math.fsum(1 / size for size in sizes.values()))
+    return round(share * photos), photos
 
 
 def _binomial_tail(successes: int, trials: int, probability: float) -> float:

@@ -4,13 +4,33 @@ import csv
 import io
 import os
 import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from pipeline.core import files
 from pipeline.core.errors import InputError
 from pipeline.core.files import File
+from pipeline.core.text import escape_formula
 
-COLUMNS = ["photo", "sha256", "class", "label", "top1", "top2", "top3", "top4", "top5", "probability", "precision"]
+COLUMNS = ["photo", "sha256", "class"]  # Those of the task follow.
+
+
+def create(
+    path: Path,
+    names: Sequence[str],
+    hashes: Sequence[str],
+    classes: Sequence[str],
+    columns: Mapping[str, Sequence[Any]],
+) -> File:
+    """Write a row for each photo, with its name, its hash, its class and the task's `columns`."""
+    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
+        table = csv.writer(stream, lineterminator="\n")
+        table.writerow([*COLUMNS, *columns])
+        table.writerows(
+            zip(map(escape_formula, names), hashes, map(escape_formula, classes), *columns.values(), strict=True)
+        )
+    return File.at(path)
 
 
 def require_writable(path: Path) -> None:

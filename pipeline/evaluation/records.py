@@ -2,9 +2,12 @@
 
 from typing import Any, Literal
 
+from pipeline import tasks
 from pipeline.core.files import File
 from pipeline.core.records import Location, Record
 from pipeline.evaluation.photos.records import Dataset
+from pipeline.tasks.base import Metric
+from pipeline.tasks.records import Estimate, LabelScore, WeakClass
 
 
 class Sample(Record):
@@ -17,9 +20,12 @@ class Sample(Record):
     class_names: tuple[str, ...]  # by index; empty where labels are names, or bare indices
     labels: tuple[int | str, ...]  # every label that was seen, including on photos that were not chosen
     class_sizes: tuple[int, ...]  # how many photos of each of `labels` were seen
+    weights: tuple[float, ...]  # how many photos of the split a chosen photo of each of `labels` stands for
+    copies: int  # how many copies of other photos were found, and left out
+    shards: int | None  # how many shards the photos come from, if downloads were saved by using few
     imagenet_val: bool
     photos: File
-    contents: str | None = None  # a hash of the chosen photos, where they are local
+    contents: str  # a hash of the chosen photos
 
     def for_key(self) -> dict[str, Any]:
         """Return the fields for a cache key, which identify the photos by content and not by folder name or date."""
@@ -37,45 +43,48 @@ class Rechecks(Record):
     fell_back: bool  # whether every photo was rerun in the end
 
 
-class WeakClass(Record):
-    """This record describes one of the classes on which the model did worst."""
-
-    name: str
-    images: int
-    top1_correct: int
-    top1_interval: tuple[float, float]
-    mistaken_for: str  # the most frequent wrong answer
-
-
 class Score(Record):
-    """This record holds an accuracy in percent, the photos that it was measured on, and how it was computed."""
+    """This record holds metrics in percent, the photos that they were measured on, and how they were computed."""
 
+    task: str
     dataset: str
     dataset_repo: str | None
     dataset_revision: str | None
     split: str | None
     imagenet_val: bool
+    training_photos: bool
     available: int | None
     images: int
+    copies: int
     classes: int
     seed: int
     fingerprint: str
-    metrics: dict[str, float]  # those of the model's task, by name
-    top1_correct: int
-    top5_correct: int
-    top1: float
-    top5: float
-    top1_interval: tuple[float, float]
-    top5_interval: tuple[float, float]
-    worst_classes: tuple[WeakClass, ...]
+    metrics: dict[str, float]  # those of the model's task, by name, the leading one first
+    intervals: dict[str, tuple[float, float]]
+    weighted: bool  # whether the photos stand for unequal parts of the split
+    # Each of these is set only by the tasks that have it.
+    top1_correct: int | None = None
+    top5_correct: int | None = None
+    top1: float | None = None
+    top5: float | None = None
+    top1_interval: tuple[float, float] | None = None
+    top5_interval: tuple[float, float] | None = None
+    worst_classes: tuple[WeakClass, ...] = ()
+    threshold: float | None = None
+    per_label: tuple[LabelScore, ...] = ()
     model_classes: int
-    matched_by: Literal["synset", "name"]
+    matched_by: Literal["synset", "name"] | None  # None if the task needs no names
     missing_classes: dict[str, str]  # synset to name, for photos that no output of the model stands for
     device: str
     precision: str
     forward: str  # the name of the engine; see `inference.engines`
     pixels: Literal["direct", "processor"]
     rechecks: Rechecks | None
+
+    def figures(self) -> list[tuple[Metric, Estimate]]:
+        """Return each metric with its value and interval, the leading one first."""
+        declared = {metric.name: metric for metric in tasks.known()[self.task].metrics}
+        return [(declared[name], Estimate(value, *self.intervals[name])) for name, value in self.metrics.items()]
 
 
 class Gate(Record):
@@ -86,8 +95,19 @@ class Gate(Record):
     detail: str
 
 
+class Judgement(Record):
+    """This record says how a score stands against chance and against the training log."""
+
+    metric: str  # the title of the one that was judged
+    value: float
+    logged: float | None  # what the log gives for that metric
+    shortfall: str | None  # in words that follow the score
+    beats_chance: bool
+
+
 class Evaluated(Record):
     """This record holds a score and the file with each photo's predictions."""
 
     score: Score
     predictions: File
+    outcomes: File  # what `outcome_file` reads

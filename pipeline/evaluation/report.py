@@ -1,76 +1,92 @@
 """Turn each photo's answers into `predictions.csv` and the score."""
 
-import csv
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from pipeline import tasks
-from pipeline.core.text import escape_formula
-from pipeline.evaluation import metric, prediction_file, statistics
-from pipeline.evaluation.classes import NO_OUTPUT
+from pipeline.core.errors import InputError
+from pipeline.core.filenames import PREDICTIONS
+from pipeline.evaluation import outcome_file, prediction_file, truths
+from pipeline.evaluation.classes import Match
 from pipeline.evaluation.photos import subset
+from pipeline.evaluation.photos.records import Photo
 from pipeline.evaluation.pixels.feed import Feed
-from pipeline.evaluation.records import Sample, Score
+from pipeline.evaluation.records import Evaluated, Sample, Score
 from pipeline.evaluation.scoring import Scored
 from pipeline.models import labels
-from pipeline.tasks.base import Ranking
+from pipeline.tasks.records import Outcomes
 
 
-def write_predictions(path: Path, feed: Feed, scored: Scored) -> None:
-    """Write a row for each photo, with its name, its class and its five best answers."""
-    with path.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream:
-        table = csv.writer(stream, lineterminator="\n")
-        table.writerow(prediction_file.COLUMNS)
-        for photo, sha256, answer in zip(feed.photos, feed.hashes, scored.answers, strict=True):
-            label, *best = (
-                "" if output == NO_OUTPUT else output
-                for output in (scored.match.outputs[photo.label], *answer["top"][:5])
-            )
-            precision = "fp32" if answer["exact"] else scored.engine.precision
-            name, key = escape_formula(photo.id), escape_formula(scored.match.keys[photo.label])
-            table.writerow([name, sha256, key, label, *best, f"{answer['probability']:.4f}", precision])
-
-
-def score(work: Path, sample: Sample, feed: Feed, scored: Scored) -> Score:
-    """Count the right answers, and compute the metrics of the model's task."""
-    dataset, photos, match, names = sample.dataset, feed.photos, scored.match, scored.labels.names
-    keys = [match.keys[photo.label] for photo in photos]
-    references = [match.outputs[photo.label] for photo in photos]
-    best = scored.answers["top"][:, : min(5, len(names))].tolist()
-    correct = metric.TopK(keep_in_memory=True, cache_dir=str(work / "metric")).compute(
-        predictions=best, references=references
-    )
-    top1, top5 = (round(100 * correct[k] / len(photos), 3) for k in ("top1", "top5"))
-    ranking = Ranking(best, references, top1, top5)
-    # Some models give two classes one name.
-    distinct = labels.distinct(names, range(len(names)))
-    pairs = (
-        (distinct[true], distinct[top[0]]) for true, top in zip(references, best, strict=True) if true != NO_OUTPUT
-    )
-    return Score(
+def write(work: Path, sample: Sample, feed: Feed, scored: Scored) -> Evaluated:
+    """Compute the metrics of the model's task, and write the predictions into `work`. A copy's answer is dropped."""
+    dataset, head, places, task = sample.dataset, scored.labels, feed.distinct(), tasks.of(scored.labels)
+    photos, hashes = [feed.photos[n] for n in places], [feed.hashes[n] for n in places]
+    match = scored.match or truths.numbered(photos, hashes)
+    outcomes = _outcomes(sample, photos, match, scored, places)
+    estimates, details = task.measure(outcomes, labels.class_names(head))
+    if not estimates:
+        raise InputError(
+            f"On {len(photos):,} photos of {dataset.name}, no {task.name} metric tells a good model from a bad one.",
+            "Give a larger --limit, or photos of several classes with several different photos each.",
+        )
+    keys = ["|".join(sorted(match.keys[label] for label in photo.labels)) for photo in photos]
+    present = {match.keys[label] for photo in photos for label in photo.labels}
+    weighted = bool(np.ptp(outcomes.weights)) and head.are_known
+    columns: dict[str, Sequence[Any]] = {
+        **task.columns(outcomes, hashes),
+        "precision": ["fp32" if exact else scored.engine.precision for exact in outcomes.answers["exact"]],
+        **({"weight": [f"{weight:.6g}" for weight in outcomes.weights]} if weighted else {}),
+    }
+    score = Score(
+        task=task.name,
         dataset=dataset.name,
         dataset_repo=dataset.repo,
         dataset_revision=dataset.revision,
         split=dataset.split,
         imagenet_val=sample.imagenet_val,
-        available=sample.available,
+        training_photos=dataset.training,
+        available=sample.available and sample.available - (sample.size - len(photos)),
         images=len(photos),
-        classes=len(set(keys)),
+        copies=sample.copies + sample.size - len(photos),
+        classes=len(present),
         seed=sample.seed,
-        fingerprint=subset.fingerprint(zip(keys, feed.hashes, strict=True)),
-        metrics={task_metric.name: task_metric.compute(ranking) for task_metric in tasks.of(scored.labels).metrics},
-        top1_correct=correct["top1"],
-        top5_correct=correct["top5"],
-        top1=top1,
-        top5=top5,
-        top1_interval=statistics.interval(correct["top1"], len(photos)),
-        top5_interval=statistics.interval(correct["top5"], len(photos)),
-        worst_classes=statistics.worst_classes(pairs, top1),
-        model_classes=len(names),
-        matched_by=match.by,
-        missing_classes={synset: name for synset, name in match.missing.items() if synset in keys},
+        fingerprint=subset.fingerprint(zip(keys, hashes, strict=True)),
+        metrics={name: estimate.value for name, estimate in estimates.items()},
+        intervals={name: (estimate.low, estimate.high) for name, estimate in estimates.items()},
+        weighted=weighted,
+        **details,
+        model_classes=head.outputs,
+        matched_by=scored.match.by if scored.match else None,
+        missing_classes={synset: name for synset, name in match.missing.items() if synset in present},
         device=next(iter(scored.engine.forwards)).type,
         precision=scored.engine.precision,
         forward=scored.engine.name,
         pixels="direct" if feed.steps else "processor",
         rechecks=scored.rechecks,
+    )
+    return Evaluated(
+        score=score,
+        predictions=prediction_file.create(work / PREDICTIONS, [photo.id for photo in photos], hashes, keys, columns),
+        outcomes=outcome_file.write(work / "outcomes.npy", outcomes),
+    )
+
+
+def _outcomes(sample: Sample, photos: Sequence[Photo], match: Match, scored: Scored, places: list[int]) -> Outcomes:
+    right, answers = truths.of(photos, match, scored.labels.outputs), scored.answers[places]
+    if sample.dataset.multi_label:  # These photos were all drawn with the same chance.
+        same = np.ones(len(photos), int)
+        return Outcomes(answers, right, same, same, same, np.array(places), all_classes=True)
+    numbers = {label: number for number, label in enumerate(sample.labels)}
+    classes = np.array([numbers[photo.labels[0]] for photo in photos])
+    return Outcomes(
+        answers=answers,
+        truths=right,
+        classes=classes if scored.match else right,
+        class_sizes=np.array(sample.class_sizes)[classes],
+        weights=np.array(sample.weights)[classes],
+        places=np.array(places),
+        all_classes=len(np.unique(classes)) == len(sample.labels),
     )

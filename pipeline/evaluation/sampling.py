@@ -1,7 +1,9 @@
 """Finds the dataset that a recipe names, and chooses the photos to score."""
 
+from functools import partial
 from pathlib import Path
 
+from pipeline import tasks
 from pipeline.core.cache import Cache
 from pipeline.core.progress import log
 from pipeline.core.records import Record
@@ -18,16 +20,16 @@ def locate_dataset(recipe: Recipe, cache: Cache) -> Dataset:
         return catalog.locate(recipe.evaluate, cache)
 
 
-def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache) -> Sample:
-    """Return the class-balanced subset. This may download some of the dataset's shards."""
+def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels | None = None) -> Sample:
+    """Return the subset for a model with this head, or else for any classifier. This downloads the chosen photos."""
     limit, seed = recipe.evaluate.limit, recipe.evaluate.seed
+    per_class = tasks.of(head).photos_per_class if head else 1
 
     def choose(work: Path) -> Sample:
-        from pipeline.evaluation import contents
+        check = partial(_require_classes, head=head) if head else None
+        return selection.select(work, dataset, limit, seed, per_class, check)
 
-        return contents.with_content_hash(selection.select(work, dataset, limit, seed))
-
-    sample = cache.step("photos", [dataset, limit, seed], Sample, choose)
+    sample = cache.step("photos", [dataset, limit, seed, per_class], Sample, choose)
     log.info("dataset: %d photos of %s", sample.size, dataset.name)
     return sample
 
@@ -36,14 +38,19 @@ def screen(sample: Sample, head: Labels, cache: Cache) -> None:
     """Refuse photos of classes that the model lacks, and local ones that are no images, without decoding any."""
 
     def check(work: Path) -> Record:
-        from pipeline.evaluation import classes
         from pipeline.evaluation.pixels import decoding
-        from pipeline.models import labels
 
-        classes.match(sample, labels.names_of(head), head.label_set)
+        _require_classes(sample, head)
         if sample.dataset.kind == "folder" and sample.dataset.path:
             for photo in selection.photos_of(sample):
                 decoding.check_header(photo.id, sample.dataset.path / photo.file)
         return Record()
 
     cache.step("screen", [sample, head], Record, check)
+
+
+def _require_classes(sample: Sample, head: Labels) -> None:
+    if head.are_known:
+        from pipeline.evaluation import truths
+
+        truths.match(sample, head)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pipeline import tasks
 from pipeline.core.errors import CheckError
 from pipeline.core.progress import counting, log
-from pipeline.evaluation import classes, classifier
+from pipeline.evaluation import classifier, truths
+from pipeline.evaluation.classes import Match
 from pipeline.evaluation.inference import engines, rechecks, streams
 from pipeline.evaluation.inference.answers import Answers
 from pipeline.evaluation.inference.engines import Engine
@@ -28,8 +30,8 @@ class Scored:
     """Each photo's answers, and how they were computed."""
 
     answers: Answers
-    match: classes.Match
-    labels: Labels  # with a name for every output
+    labels: Labels
+    match: Match | None  # None for a model without classes
     engine: Engine  # the one that gave the answers which were not rechecked
     rechecks: Rechecks | None
 
@@ -41,20 +43,27 @@ def answer_photos(
     places = list(engine.forwards) if engine else devices.choose_all(device)
     with devices.full_precision(), streams.one_thread() as cores:
         published = classifier.load(model)
-        match = classes.match(sample, published.labels.names, published.labels.label_set)
-        references = np.array([match.outputs[photo.label] for photo in feed.photos])
+        head = tasks.with_dataset(published.labels, sample.dataset.name, multi_label=sample.dataset.multi_label)
+        match = truths.match(sample, head) if head.are_known else None
+        # A metric that ranks the photos against each other has close calls everywhere, so it gets all outputs in fp32.
+        references = (
+            truths.of(feed.photos, match, head.outputs) if match and not tasks.of(head).needs_all_outputs else None
+        )
         if feed.steps and not batches.agree(
             feed.steps, published.transform, feed.first_decoded(PHOTOS_COMPARED_WITH_THE_PROCESSOR)
         ):
             feed.drop_steps()
         collate = batches.collator(feed.steps, published.transform)
-        half = devices.half_precision(places) if precision == "auto" and sample.size >= rechecks.MIN_PHOTOS else None
+        may_round = precision == "auto" and references is not None and sample.size >= rechecks.MIN_PHOTOS
+        half = devices.half_precision(places) if may_round else None
         exact, quick = (engine, None) if engine else engines.build(published, places, half)
         runner = streams.Streams(places, cores, published.probe.shape, sample.size)
 
         def answer(engine: Engine, photos: Iterable[Loaded], which: np.ndarray) -> Answers:
             with counting(f"photos in {engine.precision}", len(which)) as advance:
-                return runner.answers(engine, collate, photos, references[which], advance)
+                return runner.answers(
+                    engine, collate, photos, None if references is None else references[which], advance
+                )
 
         answers, rechecked = answer(quick or exact, feed.all(), np.arange(sample.size)), None
         if quick:
@@ -67,4 +76,4 @@ def answer_photos(
         photo = feed.photos[int(answers["finite"].argmin())]
         raise CheckError(f"The model's logits for {photo.id} are not finite.", "Check its weights.")
     used = quick if quick and rechecked and not rechecked.fell_back else exact
-    return Scored(answers, match, published.labels, used, rechecked)
+    return Scored(answers, head, match, used, rechecked)

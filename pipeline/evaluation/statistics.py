@@ -1,55 +1,26 @@
-"""Compute an accuracy's confidence interval, the weakest classes and the accuracy gate, without heavy imports."""
-
-import math
-from collections import Counter, defaultdict
-from collections.abc import Iterable
-from statistics import NormalDist
+"""Hold a score on ImageNet-val to the model's known accuracy, without heavy imports."""
 
 from pipeline.core.errors import CheckError
-from pipeline.evaluation.records import Gate, Score, WeakClass
+from pipeline.evaluation.records import Gate, Score
+from pipeline.tasks.shared import wilson
 
-MIN_PHOTOS_PER_CLASS = 10
 GATE_CONFIDENCE = 0.99  # one-sided
 # The intraclass correlation of right answers. It lets the classes' accuracies scatter by 17 points around 80%.
 CLASS_CORRELATION = 0.2
-
-
-def interval(correct: float, total: float, confidence: float = 0.95) -> tuple[float, float]:
-    """Return Wilson's score interval in percent. Unlike the normal approximation, it has a width at 20 out of 20."""
-    z = NormalDist().inv_cdf((1 + confidence) / 2)
-    centre = (correct + z**2 / 2) / (total + z**2)
-    spread = z * math.sqrt(correct * (total - correct) / total + z**2 / 4) / (total + z**2)
-    return round(100 * max(0.0, centre - spread), 2), round(100 * (centre + spread), 2)
-
-
-def worst_classes(answers: Iterable[tuple[str, str]], top1: float) -> tuple[WeakClass, ...]:
-    """Return up to five classes, worst first, whose whole confidence interval lies below the overall `top1`.
-
-    `answers` holds a (true class, predicted class) pair for each photo.
-    """
-    answers_by_class: dict[str, Counter[str]] = defaultdict(Counter)
-    for name, answer in answers:
-        answers_by_class[name][answer] += 1
-    weak = []
-    for name, counts in answers_by_class.items():
-        images, correct = counts.total(), counts.pop(name, 0)
-        if images >= MIN_PHOTOS_PER_CLASS and (bounds := interval(correct, images))[1] < top1:
-            mistake = max(sorted(counts), key=counts.__getitem__)
-            weak.append(
-                WeakClass(name=name, images=images, top1_correct=correct, top1_interval=bounds, mistaken_for=mistake)
-            )
-    return tuple(sorted(weak, key=lambda found: (found.top1_correct / found.images, found.name))[:5])
 
 
 def gate(score: Score, expected: float | None) -> Gate | None:
     """Test whether top-1 is significantly below the `expected` ImageNet-val score. Return None if none is expected."""
     if expected is None:
         return None
+    if score.top1 is None:
+        return Gate(expected=expected, ok=None, detail=f"a {score.task} model has no top-1")
     if not score.imagenet_val:
         return Gate(expected=expected, ok=None, detail=f"{score.dataset} is not known to be ImageNet-val")
     # The expected score covers all classes, so many photos of a few classes count as a smaller sample.
     design_effect = 1 + CLASS_CORRELATION * (score.images / score.classes - 1) * max(0, 1 - score.classes / 1000)
-    _, highest = interval(score.top1_correct / design_effect, score.images / design_effect, 2 * GATE_CONFIDENCE - 1)
+    effective = score.images / design_effect
+    _, highest = wilson.interval(score.top1 / 100 * effective, effective, 2 * GATE_CONFIDENCE - 1)
     verdict = "is not significantly" if highest >= expected else "is significantly"
     return Gate(
         expected=expected,

@@ -14,7 +14,7 @@ from pipeline.core.filenames import CONFIG, PROCESSOR, WEIGHTS
 from pipeline.core.files import File
 from pipeline.core.library_errors import explained
 from pipeline.formats import tensors
-from pipeline.models import families, folders, labels, preprocessing, processor, timm_model, timm_writer
+from pipeline.models import embeddings, families, folders, labels, preprocessing, processor, timm_model, timm_writer
 from pipeline.models.families import rules
 from pipeline.models.records import Configured, Description, ModelFiles
 
@@ -23,7 +23,8 @@ def configure(work: Path, source: Description) -> Configured:
     """Write the config, with its label maps, and the image processor into `work`."""
     cfg, names = source.blueprint.pretrained_cfg, labels.names_of(source.labels)
     maps = {"id2label": dict(enumerate(names)), "label2id": {name: n for n, name in enumerate(names)}} if names else {}
-    extras = maps | ({"problem_type": "multi_label_classification"} if source.labels.independent else {})
+    extras = maps | ({"problem_type": labels.PROBLEM_TYPES[True]} if source.labels.independent else {})
+    extras |= {labels.NEGATIVE: source.labels.negative} if source.labels.negative else {}
     family, architecture = families.known().get(source.family or ""), {}
     if source.keeps_its_class:
         config = transformers.AutoConfig.for_model(**source.blueprint.model_args | extras)
@@ -56,6 +57,7 @@ def configure(work: Path, source: Description) -> Configured:
         at_test_resolution=for_testing if for_testing != used else None,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         multiply_adds=_multiply_adds(model, cfg["input_size"]),
+        embedding=None if source.labels.are_known else embeddings.describe(model, cfg["input_size"]),
     )
 
 

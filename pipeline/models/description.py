@@ -59,10 +59,14 @@ def describe(
         folder = folders.of(model.model_copy(update={"resolution": settings.resolution}))
         folder.require_safe()
         # An unnamed head in timm's format may be a projection, while Transformers' class says that it classifies.
-        head = _labels(folder, given, is_classifier=is_classifier or folder.format == "transformers")
+        is_classifier = is_classifier or folder.format == "transformers" or folder.outputs == 1 or bool(settings.task)
+        head = _labels(folder, given, is_classifier=is_classifier and settings.task != "embedding")
+        head = tasks.with_stated(head, settings.task)
         if not isinstance(folder, TimmFolder):
             blueprint, choice = _from_transformers(name, folder, settings.format)
-        elif model.timm_name and not given:  # This agrees with `list`, whatever names the tag's repo carries.
+        elif model.timm_name and not (
+            given or settings.task
+        ):  # This agrees with `list`, whatever names the tag's repo carries.
             blueprint, choice = folder.blueprint, format_of_tag(name, settings)
         else:
             blueprint, choice = folder.blueprint, _choose(name, folder.blueprint, head, settings.format)

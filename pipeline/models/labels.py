@@ -15,6 +15,9 @@ from timm.data import ImageNetInfo, infer_imagenet_subset
 from pipeline.core.errors import InputError
 from pipeline.tasks.base import Labels
 
+NEGATIVE = "negative_label"  # the entry of a config that names the class which a single output does not stand for
+PROBLEM_TYPES = {True: "multi_label_classification", False: "single_label_classification"}  # by `Labels.independent`
+
 
 @cache
 def classes(label_set: str) -> dict[str, str]:
@@ -35,8 +38,18 @@ def distinct(names: Sequence[str], suffixes: Iterable[object]) -> list[str]:
 
 
 def names_of(labels: Labels) -> list[str]:
-    """Return the class names as they are published, or an empty list if the classes are unknown."""
+    """Return each output's name as it is published, or an empty list if the classes are unknown."""
+    return class_names(labels)[-labels.outputs :]
+
+
+def class_names(labels: Labels) -> list[str]:
+    """Return the distinct names of all classes, which include the negative one of a single output."""
     return display_names(labels.label_set) if labels.label_set else distinct(labels.names, range(len(labels.names)))
+
+
+def fit(names: int, outputs: int) -> bool:
+    """Return whether so many class names suit a head. One output tells two classes apart."""
+    return names == outputs or (names, outputs) == (2, 1)
 
 
 def placeholders(count: int) -> list[str]:
@@ -64,9 +77,21 @@ def in_config(config: Mapping[str, Any]) -> list[str]:
     ]
 
 
-def are_independent(config: Mapping[str, Any]) -> bool:
-    """Return whether a config says that several classes can hold at once."""
-    return bool(config.get("problem_type") == "multi_label_classification")
+def classes_in_config(config: Mapping[str, Any]) -> list[str]:
+    """Return the names of all classes in a config. Those of a single output start with its negative class."""
+    names = in_config(config)
+    return [str(config[NEGATIVE]), *names] if len(names) == 1 and NEGATIVE in config else names
+
+
+def are_independent(config: Mapping[str, Any], label_set: str | None = None) -> bool | None:
+    """Return whether several classes can hold at once, or None if neither the config nor a label set says."""
+    if config.get("problem_type") == "regression":
+        raise InputError(
+            "The model's config says that it was trained for regression, so its outputs are no classes.",
+            'If its loss was binary cross-entropy all the same, set problem_type to "multi_label_classification".',
+        )
+    recorded = {problem: independent for independent, problem in PROBLEM_TYPES.items()}
+    return recorded.get(config.get("problem_type") or "", False if label_set else None)
 
 
 def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
@@ -77,7 +102,7 @@ def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:
     label_set = infer_imagenet_subset({"num_classes": outputs})
     if not outputs or are_placeholders(names):
         return Labels(outputs=outputs, label_set=label_set if by_size and not names else None)
-    if len(names) != outputs:
+    if not fit(len(names), outputs):
         raise InputError(
             f"The model has {outputs:,} outputs, and its config has {len(names):,} classes.", "Correct its labels."
         )
@@ -96,7 +121,8 @@ def from_option(given: str | Sequence[str] | Mapping[str, Sequence[str]], output
     """
     names = list(classes(given)) if isinstance(given, str) else given
     readings = names if isinstance(names, Mapping) else {"": names}
-    fitting = {how: names for how, names in readings.items() if len(names) == outputs}
+    size = max((len(names) for names in readings.values() if fit(len(names), outputs)), default=None)
+    fitting = {how: names for how, names in readings.items() if len(names) == size}
     if len(fitting) > 1:
         raise _ambiguity(fitting)
     if not fitting:
@@ -127,6 +153,8 @@ def _size_remedy(names: Sequence[str], outputs: int) -> str:
     """Return what to do about a list that is longer or shorter than the head."""
     if not outputs:
         return "Leave --labels out, since the model has no head."
+    if outputs == 1:
+        return "Give two names: the class of a low output, and then the class of a high one."
     if len(names) > outputs:
         title = f" If its first line, {names[0]!r:.60}, is a title, remove it." if len(names) - outputs < 4 else ""
         return f"Give only the classes that the model was trained on.{title}"

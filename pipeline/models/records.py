@@ -21,6 +21,7 @@ class ModelFiles(Record):
     folder: Path
     files: dict[str, File]
     label_set: str | None = None  # set where it is known from outside the folder
+    head: Labels | None = None  # set where the model is scored under other labels than its folder's
     timm_name: str | None = None  # set where timm's registry stands in for the config
     resolution: Resolution = "train"  # which of timm's two input sizes to use
 
@@ -65,6 +66,14 @@ class Description(FormatChoice):
         return self.format == "transformers" and not self.family
 
 
+class Embedding(Record):
+    """What a backbone's output is. A field is None where the model does not show it."""
+
+    size: int | None
+    pooling: str | None  # in words
+    has_intermediates: bool  # whether timm can return its feature maps
+
+
 class Configured(Record):
     """The config and the image processor of a release, and what its card says of the network."""
 
@@ -78,3 +87,4 @@ class Configured(Record):
     at_test_resolution: Preprocessing | None  # set where timm tests at another size
     parameters: int
     multiply_adds: int | None  # None where the model does not run without weights
+    embedding: Embedding | None  # None for a classifier

@@ -17,8 +17,8 @@ from pipeline.models import labels, timm_model
 from pipeline.models.records import Blueprint, ModelFiles
 
 
-def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool = False) -> dict[str, Any]:
-    """Return the `config.json` from which both timm and Transformers build this model."""
+def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool | None = None) -> dict[str, Any]:
+    """Return the `config.json` from which both timm and Transformers build this model. `names` are its classes'."""
     cfg, model_args = blueprint.pretrained_cfg, dict(blueprint.model_args)
     # Transformers builds the model without `pretrained_cfg`, and so for the size of the architecture's default tag.
     default = timm.get_pretrained_cfg(blueprint.architecture)
@@ -42,8 +42,11 @@ def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool = Fa
         "num_features": model.num_features,
         **({"model_args": model_args} if model_args else {}),
         "pretrained_cfg": cfg,
-        **({"label_names": list(names)} if names else {}),
-        **({"problem_type": "multi_label_classification"} if independent else {}),
+        **({"label_names": list(names[-cfg["num_classes"] :])} if names else {}),
+        **({labels.NEGATIVE: names[0]} if len(names) > cfg["num_classes"] else {}),
+        **(
+            {} if independent is None or cfg["num_classes"] < 2 else {"problem_type": labels.PROBLEM_TYPES[independent]}
+        ),
     }
 
 
@@ -57,7 +60,7 @@ def write(
     names: Sequence[str],
     state: Mapping[str, torch.Tensor],
     *,
-    independent: bool = False,
+    independent: bool | None = None,
 ) -> ModelFiles:
     """Write a model folder, and prove that timm loads `state` from it unchanged.
 

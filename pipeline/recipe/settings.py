@@ -66,6 +66,9 @@ class Configure(Record):
         "--labels PATH|SET",
         IMPORTING,
     )
+    task: values.TaskName | None = setting(
+        None, f"What the outputs mean: {', '.join(values.TASKS)}. The default is found out.", "--task T", SCORING
+    )
     in_chans: values.Channels | None = setting(None, "Adapt the model to this many input channels.", "--in-chans N")
     num_classes: values.Classes | None = setting(
         None, "Make a new, untrained head. 1000 drops the background of 1001 classes.", "--num-classes N"
@@ -101,13 +104,13 @@ class Evaluate(Record):
 
     skip: bool = setting(False, "Measure and claim no accuracy.", "--skip evaluate...")
     dataset: Text = setting(
-        "auto", "A preset, a Hub dataset, a folder, or a parquet or tar file.", "--dataset D", SCORING
+        "auto", "A preset, a Hub dataset, a folder, a table of photos, or an archive.", "--dataset D", SCORING
     )
     split: Text | None = setting(None, "The dataset's split. The default is validation or test.", "--split S", SCORING)
     dataset_labels: values.LabelSet | None = setting(
         None, "The label set of the dataset's bare indices, such as imagenet-1k.", "--dataset-labels SET", SCORING
     )
-    limit: values.Limit = setting(1000, "The size of the class-balanced subset, or all.", "--limit N|all", SCORING)
+    limit: values.Limit = setting(1000, "The size of the subset, or all.", "--limit N|all", SCORING)
     seed: values.Whole = setting(0, "The seed that chooses the subset.", "--seed N", SCORING)
     precision: Annotated[Literal["auto", "fp32"], ANY_CASE] = setting(
         "auto", "auto uses half precision, and rechecks close calls in fp32.", "--precision auto|fp32", SCORING

@@ -16,6 +16,7 @@ NO_LABELS = "none"  # As the value of --labels, it asks for placeholders.
 # What `--labels` stands for: a label set or `NO_LABELS`, the class names, or each way to read a file that has several.
 type GivenLabels = str | list[str] | dict[str, list[str]] | None
 PREPROCESSING = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")  # keys of `configure`
+TASKS = registry.names("tasks")
 TARGETS = registry.names("targets")[::-1]  # Releases list ONNX before ncnn.
 
 
@@ -111,6 +112,7 @@ def _percent(value: float) -> float:
 ANY_CASE = BeforeValidator(_lower)
 _FROM_TEXT = BeforeValidator(_unquoted)
 _LABEL_SET = _matching("|".join(LABEL_SETS), f"one of {', '.join(LABEL_SETS)}", *LABEL_SETS)
+_TASK = _matching("|".join(TASKS), f"one of {', '.join(TASKS)}", *TASKS)
 _TARGET = _matching("|".join(TARGETS), f"one of {', '.join(TARGETS)}")
 _DEVICE = _matching(r"auto|cpu|cuda(:[0-9]{1,3})?", "auto, cpu, cuda or cuda:N", "auto", "cpu", "cuda")
 _LICENSE = _matching(
@@ -137,6 +139,7 @@ Limit = Annotated[int | Literal["all"], BeforeValidator(_limit), _LIMIT]
 Percent = Annotated[float, AfterValidator(_percent), _PERCENT]
 Targets = Annotated[list[Annotated[str, _TARGET[0]]], BeforeValidator(_targets), _TARGETS]
 LabelSet = Annotated[str, ANY_CASE, _LABEL_SET[0], _LABEL_SET[1]]
+TaskName = Annotated[str, ANY_CASE, _TASK[0], _TASK[1]]
 Device = Annotated[str, ANY_CASE, _DEVICE[0], _DEVICE[1]]
 LicenseId = Annotated[str, ANY_CASE, _LICENSE[0], _LICENSE[1]]
 Tag = Annotated[str, _TAG[0], _TAG[1]]

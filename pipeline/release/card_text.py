@@ -1,6 +1,7 @@
 """Works on the text of a finished model card: splits it, outlines it for a later merge, and points it at a repo."""
 
 import hashlib
+import json
 import re
 from typing import Any, NamedTuple
 
@@ -96,3 +97,8 @@ def _with_valid_lineage(content: bytes, repo: str) -> bytes:
 def escape(value: Any) -> str:
     """Return the value on one line, escaped so that text from outside hubship is not read as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&~$#@:]|(?<=www)\.)", r"\\\1", " ".join(str(value).split()))
+
+
+def literal(value: str) -> str:
+    """Return a user's text as a string for a snippet, in which `for_repo` cannot take it for the start of a name."""
+    return re.sub(r'[=(](?=\s*"$)', lambda end: f"\\u{ord(end[0]):04x}", json.dumps(value, ensure_ascii=False))

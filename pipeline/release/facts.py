@@ -37,6 +37,11 @@ class Facts:
         return bool(self.score and self.recipe.evaluate.is_smoke_test(self.score.images))
 
     @property
+    def claims_score(self) -> bool:
+        """Whether there is a score, on enough photos that are no training photos."""
+        return bool(self.score and not (self.smoke_test or self.score.training_photos))
+
+    @property
     def labels_option(self) -> str | None:
         """What the release says of `--labels`: its last name, unless that is a private name within a local dataset."""
         if not self.recipe.configure.labels:

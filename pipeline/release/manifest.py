@@ -54,6 +54,7 @@ def render(facts: Facts, files: Mapping[str, File | bytes], card: bytes) -> byte
     inputs = identity.inputs_of(source, facts.fetched.files)
     document = {
         "format": source.format,
+        "task": source.task_name,
         "source": dict(
             source, name=source.name, repo=source.repo or source.url, files=inputs, assumptions=facts.assumptions
         ),

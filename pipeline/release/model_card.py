@@ -18,6 +18,7 @@ from pipeline.sources.source import ModelSource
 _FILTERS: dict[str, Callable[[Any], object]] = {
     "text": card_text.escape,
     "quoted": partial(json.dumps, ensure_ascii=False),  # as Python reads it
+    "literal": card_text.literal,
     "thousands": "{:,}".format,
     "size": "{0[1]} x {0[0]}".format,
     "target": targets.named,
@@ -37,6 +38,7 @@ def render(facts: Facts, repo: str | None) -> bytes:
     text = environment.select_template(facts.source.card_templates()).render(
         vars(facts),
         smoke_test=facts.smoke_test,
+        claims_score=facts.claims_score,
         source_kind=kinds.known()[facts.source.kind],
         command=rebuilding.command(facts),
         local_hint=card_text.LOCAL_HINT,
@@ -64,8 +66,8 @@ def _metadata(facts: Facts) -> ModelCardData:
 
 
 def _results(facts: Facts) -> list[EvalResult]:
-    """Return an entry of `model-index` for each metric of the task. A smoke test gets none."""
-    if not (score := facts.score) or facts.smoke_test or not isinstance(facts.source, ModelSource):
+    """Return an entry of `model-index` for each metric of the task. A score that is not claimed gets none."""
+    if not (score := facts.score) or not facts.claims_score or not isinstance(facts.source, ModelSource):
         return []
     of_all = f" of {score.available:,}" if score.available else ""
     subset = f", {score.images:,}{of_all} photos" if score.images != score.available else ""
@@ -80,8 +82,8 @@ def _results(facts: Facts) -> list[EvalResult]:
             dataset_revision=score.dataset_revision,
             dataset_args={"images": score.images, "seed": score.seed, "fingerprint": score.fingerprint},
             metric_type=metric.hub_type,
-            metric_name=metric.title,
-            metric_value=score.metrics[metric.name],
+            metric_name=f"{metric.heading} (%)",
+            metric_value=estimate.value,
         )
-        for metric in task.metrics
+        for metric, estimate in score.figures()
     ]

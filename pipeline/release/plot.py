@@ -1,4 +1,4 @@
-"""Plot a score for the model card: top-1, top-5 and the weakest classes, each with its interval."""
+"""Plot a score for the model card: its metrics and the weakest classes, each with its interval."""
 
 from pathlib import Path
 
@@ -11,7 +11,10 @@ _BLUE, _ORANGE = "#3b6ea5", "#c9662f"
 
 def draw(path: Path, score: Score, smoke_test: bool) -> File:
     """Write the plot to `path`, and return its record."""
-    rows = [("Top-1", score.top1, score.top1_interval, _BLUE), ("Top-5", score.top5, score.top5_interval, _BLUE)]
+    rows = [
+        (metric.heading.removesuffix(" accuracy"), value, (low, high), _BLUE)
+        for metric, (value, low, high) in score.figures()
+    ]
     for weak in score.worst_classes:
         name = _truncated(weak.name.partition(",")[0], 26)
         rows.append((f"{name}, top-1", 100 * weak.top1_correct / weak.images, weak.top1_interval, _ORANGE))
@@ -23,9 +26,11 @@ def draw(path: Path, score: Score, smoke_test: bool) -> File:
         for row, (value, (low, high)) in enumerate(zip(values, intervals, strict=True)):
             axes.plot([low, high], [row, row], "|-", color="black", linewidth=1, clip_on=False)
             axes.text(102, row, f"{value:.1f}%", verticalalignment="center")
-        axes.set(xlim=(0, 100), xlabel="Accuracy in percent, with its 95% interval")
+        axes.set(xlim=(0, 100), xlabel="Score in percent, with its 95% interval")
         axes.invert_yaxis()
-        title = f"{score.images:,} photos of {_truncated(score.dataset, 50)}"
+        title = (
+            f"{score.images:,} {'training ' if score.training_photos else ''}photos of {_truncated(score.dataset, 50)}"
+        )
         figure.suptitle(f"Smoke test: {title}" if smoke_test else title, fontsize=10)
     return File.at(path)
 

@@ -6,7 +6,6 @@ from pipeline.models import local_paths
 from pipeline.recipe import load
 from pipeline.release.facts import Facts
 from pipeline.sources import kinds
-from pipeline.sources.source import ModelSource
 
 
 def command(facts: Facts) -> str:
@@ -30,8 +29,7 @@ def _options(facts: Facts) -> list[str]:
     """Return the flags, each followed by its value. One whose value is None is left out."""
     source, sample, license, defaults = facts.source, facts.sample, facts.license, load([], {})
     evaluate, configure, export = facts.recipe.evaluate, facts.recipe.configure, facts.recipe.export
-    has_classes = isinstance(source, ModelSource) and source.labels.are_known
-    flags: list[tuple[str, object]] = [("--skip", "evaluate" if has_classes and not facts.score else None)]
+    flags: list[tuple[str, object]] = [("--skip", "evaluate" if source.task_name and not facts.score else None)]
     if sample:
         flags += [
             ("--dataset", sample.dataset.option),
@@ -55,6 +53,7 @@ def _options(facts: Facts) -> list[str]:
             for key, value in local_paths.without(configure.model_args or {}).items()
         ),
         ("--labels", facts.labels_option),
+        ("--task", configure.task),
         ("--in-chans", configure.in_chans),
         ("--num-classes", configure.num_classes),
         (

@@ -110,6 +110,15 @@ class _WeakClass(_Part):
     mistaken_for: str
 
 
+class _LabelScore(_Part):
+    name: str
+    positives: int
+    average_precision: float
+    precision: float
+    recall: float
+    f1: float
+
+
 class _Rechecks(_Part):
     margin: float
     rerun: int
@@ -119,26 +128,35 @@ class _Rechecks(_Part):
 
 
 class _Score(_Part):
+    task: str = "single-label"
     dataset: str
     dataset_repo: str | None
     dataset_revision: str | None
     split: str | None
     imagenet_val: bool
+    training_photos: bool = False
     available: int | None
     images: int
+    copies: int = 0
     classes: int
     seed: int
     fingerprint: str
-    top1_correct: int
-    top5_correct: int
-    top1: float
-    top5: float
+    top1_correct: int | None
+    top5_correct: int | None
+    top1: float | None
+    top5: float | None
     metrics: dict[str, float] = Field(default_factory=lambda score: {name: score[name] for name in ("top1", "top5")})
-    top1_interval: tuple[float, float]
-    top5_interval: tuple[float, float]
+    top1_interval: tuple[float, float] | None
+    top5_interval: tuple[float, float] | None
+    intervals: dict[str, tuple[float, float]] = Field(
+        default_factory=lambda score: {name: score[f"{name}_interval"] for name in ("top1", "top5")}
+    )
+    weighted: bool = False
     worst_classes: tuple[_WeakClass, ...]
+    threshold: float | None = None
+    per_label: tuple[_LabelScore, ...] = ()
     model_classes: int
-    matched_by: str
+    matched_by: str | None
     missing_classes: dict[str, str]
     device: str
     precision: str
@@ -159,6 +177,7 @@ class Manifest(_Part):
 
     format_version: int = FORMAT_VERSION
     format: str
+    task: str | None = None
     source: _Source
     license: _License
     files: dict[str, _File]

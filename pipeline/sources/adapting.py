@@ -28,7 +28,7 @@ def adapt(work: Path, origin: Origin, model: ModelFiles, settings: Configure) ->
             if (folder := folders.of(model)).format == "transformers":
                 folder.require_safe()
                 return _with_other_processor(work, origin, model, settings.preprocessing())
-    as_timm = settings.model_copy(update={"format": "timm"})
+    as_timm = settings.model_copy(update={"format": "timm", "task": None})
     source = description.describe(origin.id, model, as_timm, is_classifier=bool(origin.training))
     cfg, overrides, notes = source.blueprint.pretrained_cfg, settings.preprocessing(), list(origin.notes)
     old_channels, old_classes = cfg["input_size"][0], cfg["num_classes"]
@@ -38,7 +38,7 @@ def adapt(work: Path, origin: Origin, model: ModelFiles, settings: Configure) ->
             raise InputError(
                 f"configure.{setting} has {len(values)} values for {channels} channels.", "Give one value per channel."
             )
-    state, names = dict(conversion.load_in_timm(source, model).state_dict()), labels.names_of(source.labels)
+    state, names = dict(conversion.load_in_timm(source, model).state_dict()), labels.class_names(source.labels)
     blueprint = with_classes(with_preprocessing(source.blueprint, overrides), classes)
     if overrides:
         notes.append(f"The recipe sets the {', '.join(overrides)}.")
@@ -57,7 +57,9 @@ def adapt(work: Path, origin: Origin, model: ModelFiles, settings: Configure) ->
         elif classes != old_classes:
             state, names = state | {key: state[key][1:] for key in _head_shapes(blueprint)}, names[1:]
             notes.append("The background class was dropped.")
-        local = timm_writer.write(work, blueprint, names, state, independent=source.labels.independent)
+        local = timm_writer.write(
+            work, blueprint, names, state, independent=None if untrained else source.labels.independent
+        )
     adapted = origin.adapted or (channels, classes) != (old_channels, old_classes)
     return origin.model_copy(update={"local": local, "notes": tuple(notes), "adapted": adapted, "untrained": untrained})
 

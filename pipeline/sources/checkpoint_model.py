@@ -11,7 +11,7 @@ import timm
 
 from pipeline.core.errors import InputError
 from pipeline.core.library_errors import explained
-from pipeline.models import timm_writer
+from pipeline.models import labels, timm_writer
 from pipeline.models.folders.timm_format import blueprint_of_tag
 from pipeline.models.records import Blueprint
 from pipeline.recipe import Configure
@@ -56,14 +56,15 @@ def write(work: Path, pick: Pick, run: Run, settings: Configure) -> Imported:
     if assumed:
         origin = "torchvision's usual evaluation transform" if found.twin else f"timm's {tag}"
         notes.append(f"The run does not record its {', '.join(assumed)}; these come from {origin}.")
-    if names and len(names) != cfg["num_classes"]:
+    if names and not labels.fit(len(names), cfg["num_classes"]):
         notes.append(f"The run records {len(names):,} class names for {cfg['num_classes']:,} outputs, so none is used.")
         names = []
     notes += _notes_on_reading(choices[entry], entry, found)
     if any(inferred.setting == inferring.INPUT_SIZE for inferred in found.inferred):
         assumed = [key for key in assumed if key != "input_size"]
     assumptions = (*found.inferred, *Assumption.of_preprocessing(cfg, assumed))
-    return Imported(timm_writer.write(work, found.blueprint, names, found.state), tuple(notes), assumptions)
+    model = timm_writer.write(work, found.blueprint, names, found.state, independent=record.independent)
+    return Imported(model, tuple(notes), assumptions)
 
 
 def _choose_tag(from_option: str | None, from_run: str | None, saved: Checkpoint, tensors: Tensors) -> str:

@@ -52,14 +52,14 @@ def import_checkpoint(
         metric=chooser.metric if pick.score is not None else None,
         score=pick.score,
     )
-    top1 = dict(log.series[pick.weights].get("top1", ())) if log else {}
+    series = log.series[pick.weights] if log else {}
     plot = File.at(work / CURVES) if (work / CURVES).exists() else None
     return origin.model_copy(
         update={
             "local": imported.model,
             "assumptions": imported.assumptions,
             "training": training,
-            "logged_top1": top1.get(pick.step) if pick.step is not None else None,
+            "logged": {name: value for name, pairs in series.items() for step, value in pairs if step == pick.step},
             "curves": plot,
             "notes": (*pick.notes, *imported.notes),
         }

@@ -87,7 +87,7 @@ class Origin(Record):
     license: str | None = None  # as timm's registry has it
     inputs: tuple[InputFile, ...] = ()  # the files that `local` was imported from, unless `training` names one
     training: Training | None = None
-    logged_top1: float | None = None  # what the run's log gives these weights, whichever metric chose them
+    logged: dict[str, float] = Field(default_factory=dict)  # each metric that the run's log gives these weights
     blend: Blend | None = None
     curves: File | None = None
     adapted: bool = False  # whether the weights were changed for the release

@@ -61,8 +61,8 @@ def given_labels(found: Origin, recipe: Recipe, cache: Cache) -> GivenLabels:
 def prepare(found: Origin, revision: str | None, recipe: Recipe, cache: Cache) -> Origin:
     """Pin the source. Make it a model folder in the cache if it is none yet, or if the recipe adapts it."""
     settings, ready = recipe.configure, fetching.pin(found, revision)
-    # The labels and the format are decided later, and change no weight.
-    shaping = settings.model_dump(exclude={"labels", "format"})
+    # The labels, the task and the format are decided later, and change no weight.
+    shaping = settings.model_dump(exclude={"labels", "task", "format"})
     if ready.kind == "model" and ready.repo and not ready.is_tag:
         ready = _as_adapter_if_one(ready, cache)
     if ready.local:
@@ -120,6 +120,7 @@ def _refuse_unused_options(found: Origin, recipe: Recipe) -> None:
     changing = {
         "--export": recipe.export.formats,
         "--format": settings.format != "auto",
+        "--task": settings.task,
         "--in-chans": settings.in_chans,
         "--num-classes": settings.num_classes,
     }

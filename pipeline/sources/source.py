@@ -1,13 +1,15 @@
 """A source that has been read, as the stages take it."""
 
 from abc import abstractmethod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
+from pipeline import tasks
 from pipeline.checks.records import Verified
 from pipeline.core.filenames import CONFIG, CURVES, PROCESSOR, WEIGHTS
 from pipeline.core.files import File
+from pipeline.evaluation.photos.records import Dataset
 from pipeline.models.records import Description, Format, ModelFiles
-from pipeline.sources.records import Origin
+from pipeline.sources.records import Assumption, Origin
 
 if TYPE_CHECKING:
     from pipeline.checks.subject import Subject
@@ -19,9 +21,14 @@ class Source(Origin):
     format: str  # of the release
     reason: str  # for that format
 
+    @property
+    def task_name(self) -> str | None:
+        """The name of the model's task, if it has one of hubship's."""
+        return None
+
     def for_key(self) -> dict[str, Any]:
         """Leave out what only the card says of a local source, so that renaming its file reruns no stage."""
-        only_shown = {"id", "training", "logged_top1", "curves", "notes", "assumptions"} if self.local else set()
+        only_shown = {"id", "training", "logged", "curves", "notes", "assumptions"} if self.local else set()
         fields = {name: value for name, value in self if name not in only_shown}
         return fields | {"inputs": [file.sha256 for file in self.inputs]}
 
@@ -59,8 +66,26 @@ class ModelSource(Description, Source):
 
     format: Format
 
+    @property
+    def task_name(self) -> str:
+        return self.task.name
+
+    def with_task(self, dataset: Dataset | None, *, from_class_folders: bool) -> Self:
+        """Settle whether a head is single-label, by the scored photos or else by the folders that named its classes.
+
+        Where nothing tells for a user's own weights, that is an assumption. A model folder has its library's softmax.
+        """
+        head, assumptions = self.labels, self.assumptions
+        if dataset:
+            head = tasks.with_dataset(head, dataset.name, multi_label=dataset.multi_label)
+        is_open = head.independent is None and head.are_known and head.outputs > 1
+        if is_open and (self.training or self.inputs) and not (from_class_folders or self.untrained):
+            assumptions += (Assumption(setting="configure.task", value=tasks.of(head).name),)
+        head = head.model_copy(update={"independent": False}) if is_open else head
+        return self.model_copy(update={"labels": head, "assumptions": assumptions})
+
     def skipped_stages(self, *, has_dataset: bool) -> dict[str, str]:
-        reason = self.task.why_unscored() or self._why_unscored(has_dataset=has_dataset)
+        reason = self._why_unscored(has_dataset=has_dataset)
         return {"evaluate": f"no accuracy is claimed, since {reason}"} if reason else {}
 
     def verify(self, fetched: ModelFiles, released: ModelFiles, device: str) -> Verified:
@@ -104,6 +129,6 @@ class ModelSource(Description, Source):
             return "its head is untrained"
         if (channels := self.blueprint.pretrained_cfg["input_size"][0]) not in (1, 3):
             return f"no photo has {channels} channels"
-        if not (has_dataset or self.labels.label_set):
+        if self.labels.are_known and not (has_dataset or self.labels.label_set):
             return "its classes are no ImageNet's, and no --dataset was given"
         return None

@@ -40,8 +40,10 @@ def write(work: Path, weights: Path, saved_processor: dict[str, Any] | None, set
             f"{weights.name} does not fit the {architecture} of its {CONFIG}, at {unplaced[0]}.",
             "Give a checkpoint of the wrapper as Transformers builds it.",
         )
-    names, notes = labels.in_config(config), []
-    if names and len(names) != folder.outputs:  # The wrapper saves its base's names again, whatever it was given.
+    names, notes = labels.classes_in_config(config), []
+    if names and not labels.fit(
+        len(names), folder.outputs
+    ):  # The wrapper saves its base's names again, whatever it was given.
         notes.append(f"The config has {len(names):,} names for {folder.outputs:,} outputs, so they were left out.")
         names = []
     state = wrapper.timm_model.state_dict()

@@ -14,7 +14,13 @@ from pipeline.stages.state import State, cached
 def run(state: State) -> Evaluated:
     """Return the score and the predictions of the release."""
     assert state.plan.sample
-    return score(state.released_model, state.plan.sample, state.plan.recipe, state.cache)
+    return score(scored_model(state), state.plan.sample, state.plan.recipe, state.cache)
+
+
+def scored_model(state: State) -> ModelFiles:
+    """Return the files of the release, marked as a backbone's if their config could pass for a classifier's."""
+    head = state.model_source.labels
+    return state.released_model.model_copy(update={"head": None if head.are_known else head})
 
 
 def score(model: ModelFiles, sample: Sample, recipe: Recipe, cache: Cache) -> Evaluated:

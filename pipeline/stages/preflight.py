@@ -5,12 +5,13 @@ from pathlib import Path
 from pipeline import targets
 from pipeline.core import extras
 from pipeline.core.cache import Cache
-from pipeline.core.errors import InputError, ServiceError
+from pipeline.core.errors import HubshipError, InputError, MachineError, ServiceError
 from pipeline.core.filenames import CARD, MANIFEST, PLOT, PREDICTIONS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.evaluation import sampling
 from pipeline.evaluation.photos.records import Dataset
+from pipeline.evaluation.photos.selection import UnsuitableError
 from pipeline.hub import client, destination, download, licences
 from pipeline.hub.records import Audience, License
 from pipeline.models.records import FormatChoice
@@ -24,6 +25,7 @@ from pipeline.sources.records import Origin
 from pipeline.sources.source import ModelSource, Source
 from pipeline.stages.state import Plan
 from pipeline.stages.table import STAGES
+from pipeline.tasks.base import Labels
 
 
 def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, until: str | None, device: str) -> Plan:
@@ -43,12 +45,16 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     if pushing:
         rules.require_labels(source.notes)
     skipped = source.skipped_stages(has_dataset=has_dataset) | skipped
+    if isinstance(source, ModelSource):
+        from_folders = bool(recipe.configure.labels and Path(recipe.configure.labels).expanduser().is_dir())
+        source = source.with_task(None if "evaluate" in skipped else dataset, from_class_folders=from_folders)
     if pushing and "evaluate" in skipped:  # No score will back them.
         assumptions.require_evidence(source.assumptions)
-    if "evaluate" not in skipped:
+    head = source.labels if isinstance(source, ModelSource) and "evaluate" not in skipped else None
+    if head and head.are_known:
         dataset = dataset or _enough_photos(recipe, cache, pushing)
-    else:  # An export is compared on photos even if they are not scored.
-        dataset = sampling.locate_dataset(recipe, cache) if exports and has_dataset else None
+    elif exports and has_dataset:  # An export is compared on photos even if they are not scored.
+        dataset = dataset or sampling.locate_dataset(recipe, cache)
 
     target_repo = access.locate(recipe.publish, source.name, account) if pushing or recipe.publish.repo else None
     snippets_load = target_repo.repo if target_repo else None
@@ -66,11 +72,18 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
         notes.append(f"This replaces the local release of another source, {other}.")
         log.warning("%s To keep that one, stop now and give another --out.", notes[0])
 
-    sample = sampling.choose_photos(dataset, recipe, cache) if dataset else None  # This is last, as it may download.
-    if sample and "evaluate" not in skipped and isinstance(source, ModelSource):
-        if pushing:
-            recipe.evaluate.require_claim(sample.size, sample.dataset.name)
-        sampling.screen(sample, source.labels, cache)
+    sample = None  # The photos are chosen last, as that may download them.
+    if head:
+        try:
+            sample = sampling.choose_photos(dataset or sampling.locate_dataset(recipe, cache), recipe, cache, head)
+        except HubshipError as error:
+            skipped["evaluate"] = _why_unscored(error, head, has_dataset=has_dataset)
+        else:
+            if pushing:
+                recipe.evaluate.require_claim(sample.size, sample.dataset.name)
+            sampling.screen(sample, head, cache)
+    if not sample and dataset and exports:
+        sample = sampling.choose_photos(dataset, recipe, cache)
     return Plan(recipe, source, sample, path, snippets_load, target_repo, audience, skipped, tuple(notes))
 
 
@@ -99,7 +112,7 @@ def _read_source(name: str, recipe: Recipe, cache: Cache, device: str, *, writes
     settings = recipe.configure
     with recipe.blaming("source" if name == recipe.source else ""):
         found = resolving.identify(name, recipe, cache)
-        if found.is_tag and settings.format == "transformers" and not settings.labels:
+        if found.is_tag and settings.format == "transformers" and not (settings.labels or settings.task):
             cache.step("format", [found, settings], FormatChoice, lambda work: _format_of(found, recipe))
     with recipe.blaming("configure.labels"):
         labels = resolving.given_labels(found, recipe, cache)
@@ -125,6 +138,17 @@ def _enough_photos(recipe: Recipe, cache: Cache, pushing: bool) -> Dataset:
     if pushing and (sizes := [size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)]):
         recipe.evaluate.require_claim(min(sizes), dataset.name)
     return dataset
+
+
+def _why_unscored(error: HubshipError, head: Labels, *, has_dataset: bool) -> str:
+    """Return why a backbone is released without a score, or raise the error if the user counts on one."""
+    if head.are_known or isinstance(error, MachineError) or (has_dataset and not isinstance(error, UnsuitableError)):
+        raise error
+    log.info("dataset: %s", error.cause)
+    reason = (
+        "it lacks several photos of each class" if has_dataset else "none with several photos of each class is at hand"
+    )
+    return f"no accuracy is claimed: recall needs a dataset, and {reason}"
 
 
 def _default_destination(recipe: Recipe, name: str, account: access.Account) -> Destination | None:

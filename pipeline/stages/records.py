@@ -30,6 +30,7 @@ class Result(Record):
     revision: str | None = None
     format: str | None = None
     format_reason: str | None = None
+    task: str | None = None
     training: Training | None = None
     blend: Blend | None = None
     notes: tuple[str, ...] = ()

@@ -81,6 +81,7 @@ def _result(state: State, error: HubshipError | None = None) -> Result:
         revision=source.revision,
         format=source.format,
         format_reason=source.reason,
+        task=source.task_name,
         training=source.training,
         blend=source.blend,
         notes=(*source.notes, *plan.notes) if built else source.notes,

@@ -15,13 +15,13 @@ class ExportCheck(Record):
     images: int
     max_diff: float
     tolerance: float
-    changed: int | None  # the number of top-1 answers that differ, or None for a model without a head
+    changed: int | None  # the number of answers that differ, or None for an embedding
 
     @property
     def detail(self) -> str:
         """Return the result as one line of text."""
         images = f"{self.images:,} {'photos' if self.dataset else 'synthetic images'}"
-        changed = f"; {self.changed} top-1 answers changed" if self.changed is not None else ""
+        changed = f"; {self.changed} answers changed" if self.changed is not None else ""
         error = f"{self.max_diff:.1e}, where {self.tolerance:.1e} is allowed"
         return f"{self.storage} in {self.runtime}, on {images}: the largest error is {error}{changed}"
 

@@ -1,13 +1,17 @@
 """Defines a task: all that depends on what a model's outputs mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pipeline.core.records import Record
+from pipeline.tasks.records import Estimate, Measured, Outcomes
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from torch import Tensor
+
+THRESHOLD = 0.5  # the probability from which a sigmoid's label counts as given
 
 
 class Labels(Record):
@@ -15,40 +19,53 @@ class Labels(Record):
 
     outputs: int  # 0 for a backbone
     label_set: str | None = None
-    names: tuple[str, ...] = ()  # set where the classes are not those of a label set
+    names: tuple[str, ...] = ()  # set unless there is a label set; one output may have two, the negative class first
     placeholders: bool = False  # whether `names` only number the classes of a classifier
-    independent: bool = False  # whether several classes can hold at once
+    independent: bool | None = None  # whether several classes can hold at once; None where nothing says
 
     @property
     def are_known(self) -> bool:
         """Whether the outputs are known to be classes."""
         return bool(self.label_set or self.names)
 
+    @property
+    def negative(self) -> str | None:
+        """The class that has no output of its own, if it is named."""
+        return self.names[0] if len(self.names) > self.outputs else None
 
-class Ranking(NamedTuple):
-    """A model's answers on the scored photos, from which a task computes its metrics."""
-
-    best: Sequence[Sequence[int]]  # each photo's likeliest outputs, the best first
-    references: Sequence[int]  # each photo's right output
-    top1: float
-    top5: float
+    def in_words(self) -> str:
+        """Describe the head, for a message."""
+        if self.outputs < 2:
+            return "one output" if self.outputs else "no head"
+        recorded = {True: " that are recorded as multi-label", False: " that are recorded as single-label", None: ""}
+        return f"{self.outputs:,} {'classes' if self.are_known else 'unnamed outputs'}{recorded[self.independent]}"
 
 
 class Metric(NamedTuple):
-    """One figure that a release claims, in percent."""
+    """One figure that a release can claim, in percent."""
 
     name: str  # its key in a score's `metrics`
     hub_type: str  # its type in the card's `model-index`
-    title: str
-    compute: Callable[[Ranking], float]
+    title: str  # as it stands within a sentence
+    logged_as: str | None = None  # its standard name in a training log
+
+    @property
+    def heading(self) -> str:
+        """The title as it starts a line."""
+        return self.title if self.title[1].isupper() else self.title[0].upper() + self.title[1:]
 
 
 class Task(ABC):
-    """The task of one model."""
+    """The task of one model. Its methods import NumPy and the metrics' libraries themselves."""
 
     name: str
-    pipeline_tag: str
-    metrics: tuple[Metric, ...] = ()
+    needs: str  # the head that it needs, in words
+    pipeline_tag = "image-classification"
+    metrics: tuple[Metric, ...]
+    activation: Literal["softmax", "sigmoid"] | None  # what `pipeline()` must apply to the outputs
+    independent: bool | None = None  # what stating this task says of `Labels.independent`
+    needs_all_outputs = True  # If it does not, each photo's six best are kept, and half precision can find them.
+    photos_per_class = 1  # If it needs more, the subset has fewer classes rather than fewer photos of each.
     rank = 1  # Where several tasks fit a model, the highest rank wins.
 
     def __init__(self, labels: Labels) -> None:
@@ -57,6 +74,30 @@ class Task(ABC):
     @abstractmethod
     def fits(self) -> bool:
         """Return whether a model with `self.labels` can have this task."""
+
+    @abstractmethod
+    def measure(self, outcomes: Outcomes, names: Sequence[str]) -> Measured:
+        """Return the metrics of these outcomes. `names` are those of the model's classes."""
+
+    @abstractmethod
+    def decisions(self, outcomes: Outcomes) -> ndarray:
+        """Return each photo's answer, by which two models agree on it or differ."""
+
+    @abstractmethod
+    def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
+        """Return the task's columns of `predictions.csv`. `hashes` are those of the photos."""
+
+    @abstractmethod
+    def changed_answers(self, wanted: Tensor, got: Tensor) -> int | None:
+        """Return how many photos of a batch get another answer from `got`, or None if a photo alone has no answer."""
+
+    def separation(self, outcomes: Outcomes) -> Estimate | None:
+        """Return how well the outputs tell the labels apart, as an AUROC, if the task is held to chance by that."""
+        return None
+
+    def likeliest_order(self, outcomes: Outcomes) -> list[int] | None:
+        """Return the order of the class names that fits the answers clearly better than theirs, if one does."""
+        return None
 
     @property
     def template(self) -> str:
@@ -73,14 +114,6 @@ class Task(ABC):
         """The name of the model's output, in Transformers and in an export."""
         return "logits" if self.labels.outputs else "pooler_output"
 
-    def activation(self, logits: Tensor) -> Tensor:
-        """Return the probabilities that `pipeline()` must give for a head's logits."""
-        return logits.sigmoid() if self.labels.independent or self.labels.outputs == 1 else logits.softmax(-1)
-
-    def changed_answers(self, wanted: Tensor, got: Tensor) -> int:
-        """Return how many photos of a batch get another answer from `got` than from `wanted`."""
-        return int((got.argmax(1) != wanted.argmax(1)).sum())
-
-    def why_unscored(self) -> str | None:
-        """Return the reason why no photos can score this model, if there is one."""
-        return None
+    def probabilities(self, logits: Tensor) -> Tensor:
+        """Return what `pipeline()` must give for a head's logits. It takes an unnamed head for a classifier."""
+        return logits.sigmoid() if self.activation == "sigmoid" or self.labels.outputs == 1 else logits.softmax(-1)

@@ -1,20 +1,47 @@
 """Feature extraction, in which the model's output is a vector that describes the photo."""
 
-from pipeline.tasks.base import Task
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from pipeline.tasks.base import Metric, Task
+from pipeline.tasks.records import Measured, Outcomes
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+    from torch import Tensor
 
 
 class Embedding(Task):
     """The task of a backbone, and of a head whose outputs are no known classes."""
 
     name = "embedding"
+    needs = "a backbone, or a head without class names"
     pipeline_tag = "image-feature-extraction"
+    metrics = (Metric("recall_at_1", "recall_at_1", "recall at 1"),)
+    activation = None
+    photos_per_class = 5
     rank = 0
 
     def fits(self) -> bool:
         return not self.labels.are_known
 
-    def why_unscored(self) -> str:
-        return f"its {self.labels.outputs:,} outputs are no known classes" if self.labels.outputs else "it has no head"
+    def measure(self, outcomes: Outcomes, names: Sequence[str]) -> Measured:
+        from pipeline.tasks.shared import retrieval
+
+        recall = retrieval.recall_at_1(self.decisions(outcomes), outcomes.classes, all_classes=outcomes.all_classes)
+        return Measured({"recall_at_1": recall} if recall else {}, {})
+
+    def decisions(self, outcomes: Outcomes) -> ndarray:
+        from pipeline.tasks.shared import retrieval
+
+        return retrieval.nearest(outcomes.answers["outputs"])
+
+    def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
+        nearest = self.decisions(outcomes)
+        return {"nearest": [hashes[n] for n in nearest], "nearest_class": outcomes.classes[nearest].tolist()}
+
+    def changed_answers(self, wanted: Tensor, got: Tensor) -> None:
+        return None
 
 
 TASK = Embedding

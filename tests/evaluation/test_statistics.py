@@ -8,24 +8,12 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy.stats import binomtest
 
-from pipeline.evaluation import metric, statistics
+from pipeline.evaluation import statistics
 from tests.support import micro, photos
 
 
-@given(st.integers(1, 50_000), st.floats(0, 1))
-def test_the_interval_is_scipys_wilson(total, share):
-    correct = round(total * share)
-    low, high = binomtest(correct, total).proportion_ci(method="wilson")
-    assert statistics.interval(correct, total) == pytest.approx((100 * low, 100 * high), abs=0.0051)
-
-
-def test_top_k_counts():
-    counts = metric.TopK(keep_in_memory=True).compute(predictions=[[7, 1, 2, 3, 4]] * 4, references=[7, 4, 5, -1])
-    assert counts == {"top1": 1, "top5": 2}
-
-
 def passes(correct, images, classes, expected=81.4):
-    score = SimpleNamespace(imagenet_val=True, top1_correct=correct, images=images, classes=classes, top1=0)
+    score = SimpleNamespace(imagenet_val=True, images=images, classes=classes, top1=100 * correct / images)
     return statistics.gate(score, expected).ok
 
 
@@ -61,13 +49,6 @@ def test_the_gate_stops_a_release_on_imagenet_val_only(cli, evaluate, hub, token
     near = cli(*args, 70, "--dataset", val)
     assert (near.status, near.json["gate"]["ok"]) == (0, True)
     assert "is 70.0%, and this score is not significantly" in Path(near.json["folder"], "README.md").read_text()
-
-
-def test_a_class_is_weak_only_with_enough_photos_and_a_clear_gap():
-    answers = [("few", "x")] * 9 + [("near", "near")] * 7 + [("near", "x")] * 3
-    answers += [("weak", "weak")] * 2 + [("weak", "x")] * 3 + [("weak", "y")] * 5
-    (weak,) = statistics.worst_classes(answers, 80)
-    assert (weak.name, weak.top1_correct, weak.images, weak.mistaken_for) == ("weak", 2, 10, "y")
 
 
 def test_the_card_shows_the_plot_and_the_worst_classes(cli, micro_release, photo_folder):

@@ -13,7 +13,7 @@ NAME = "swin_micro.test_in1k"
 NAME_22K = "swin_micro.test_in22k"
 MORE = ["swin_micro.two_in1k", "swin_micro.three_in1k", "swin_micro.unlicensed_in1k"]
 CARD = b"---\nlicense: mit\n---\n"
-# A recipe that states the micro model's preprocessing, so that nothing is assumed for a bare checkpoint of it.
+# A recipe that states the micro model's preprocessing and task, so that nothing is assumed for a bare checkpoint of it.
 STATED = Path(__file__).with_name("micro.yaml")
 
 _COMMON = {"hf_hub_id": "timm/", "input_size": (3, 64, 64), "pool_size": (4, 4)}

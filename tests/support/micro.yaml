@@ -1,4 +1,5 @@
 configure:
+  task: single-label
   input_size: 64
   crop_pct: 0.9
   crop_mode: center

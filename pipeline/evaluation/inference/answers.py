@@ -1,4 +1,4 @@
-"""Reduce each photo's logits to a few bytes, however many classes the model has."""
+"""Keep of each photo's outputs what its task needs: a few bytes for one class among many, and otherwise all."""
 
 import numpy as np
 import torch
@@ -49,4 +49,14 @@ def summarise(logits: torch.Tensor, truths: NDArray[np.int64], *, exact: bool) -
     for name, column in fields.items():
         answers[name] = column.cpu().numpy()
     answers["exact"] = exact
+    return answers
+
+
+def in_full(outputs: torch.Tensor) -> Answers:
+    """Return a record with all of each photo's fp32 outputs, for a task that needs more than the best ones."""
+    answers = np.empty(
+        len(outputs), [("outputs", np.float32, outputs.shape[1:]), ("finite", np.bool_), ("exact", np.bool_)]
+    )
+    answers["outputs"] = outputs.float().cpu().numpy()
+    answers["finite"], answers["exact"] = np.isfinite(answers["outputs"]).all(1), True
     return answers

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from pipeline.core import machine_failures
 from pipeline.core.progress import log
 from pipeline.evaluation.inference import machine
-from pipeline.evaluation.inference.answers import Answers, summarise
+from pipeline.evaluation.inference.answers import Answers, in_full, summarise
 from pipeline.evaluation.inference.engines import Engine
 
 
@@ -54,19 +54,21 @@ class Streams:
         engine: Engine,
         collate: Callable[[Sequence[T], torch.device], torch.Tensor],
         photos: Iterable[T],
-        truths: NDArray[np.int64],
+        truths: NDArray[np.int64] | None,
         advance: Callable[[int], None],
     ) -> Answers:
         """Run the engine on all photos, and return their answers in the same order.
 
-        `collate` turns photos into an input tensor on a device, `truths` holds each photo's correct output, and
-        `advance` is called with the size of each finished batch.
+        `collate` turns photos into an input tensor on a device, and `advance` is called with the size of each finished
+        batch. With `truths`, which holds each photo's correct output, only the best outputs are kept.
         """
 
         def answer(batch: Sequence[T], start: int, stream: tuple[torch.device, Any]) -> Answers:
             device, cuda_stream = stream
             with torch.inference_mode(), torch.cuda.stream(cuda_stream) if cuda_stream else nullcontext():
                 logits = self._logits(lambda part: engine.forwards[device](collate(part, device)), list(batch))
+                if truths is None:
+                    return in_full(logits)
                 return summarise(logits, truths[start : start + len(batch)], exact=engine.precision == "fp32")
 
         batches, starts = batched(photos, self._batch, strict=False), count(0, self._batch)

@@ -1,10 +1,35 @@
-"""Draw a seeded, class-balanced subset of a dataset's photos."""
+"""Draw a seeded subset of a dataset's photos, and say how much of the whole each one stands for."""
 
 import hashlib
+import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pipeline.evaluation.photos.records import Label, Photo
+
+type Stratum = Label | None  # a class; photos with several labels are all drawn from the stratum None
+
+
+class Design(NamedTuple):
+    """A design says how photos are drawn."""
+
+    size: int
+    seed: int
+    per_class: int = 1  # Above 1, whole classes are left out so that each of the others gets this many photos.
+    by_file: bool = False  # whether all classes use up one shard before the next, which saves downloads
+
+
+class Drawn(NamedTuple):
+    """The chosen photos in the dataset's order, and how many of the split one photo of each stratum stands for."""
+
+    photos: list[Photo]
+    weights: dict[Stratum, float]
+
+
+def stratum(photo: Photo) -> Stratum:
+    """Return the group from which the photo is drawn."""
+    return None if isinstance(photo.label, tuple) else photo.label
 
 
 def rank(seed: int, value: object) -> bytes:
@@ -12,30 +37,49 @@ def rank(seed: int, value: object) -> bytes:
     return hashlib.sha256(f"{seed}:{value}".encode(errors="surrogateescape")).digest()
 
 
-def balanced(photos: Sequence[Photo], size: int, seed: int) -> list[Photo]:
-    """Return `size` photos in the dataset's order, drawn in rounds of one photo per class.
+def draw(photos: Sequence[Photo], sizes: Mapping[Stratum, int], design: Design) -> Drawn:
+    """Draw from `photos`, which are all or some of a split whose classes have these `sizes`.
 
-    Every class draws from the files in the same seeded order, so that few shards hold the whole subset. A larger subset
-    contains any smaller one with the same seed.
+    Half of the subset is shared out equally between the classes, and half by their sizes, so that neither a rare class
+    nor the score of the whole split rests on a few photos. A larger subset contains any smaller one.
     """
-    if size >= len(photos):
-        return sorted(photos)
-    class_rank = {label: rank(seed, label) for label in {photo.label for photo in photos}}
-    taken: Counter[Label] = Counter()
-    turn = {}
-    for photo in sorted(photos, key=lambda photo: (rank(seed, photo.file), rank(seed, photo.id))):
-        turn[photo] = (taken[photo.label], class_rank[photo.label])
-        taken[photo.label] += 1
-    return sorted(sorted(photos, key=turn.__getitem__)[:size])
+    if design.per_class > 1:  # Such a score is of the subset alone, so its classes count the same.
+        sizes = dict.fromkeys(_classes_with_several(sizes, design), 1)
+        photos = [photo for photo in photos if photo.label in sizes]
+    if design.size >= len(photos):
+        return Drawn(sorted(photos), dict.fromkeys(sizes, 1.0))
+    total, seed = sum(sizes.values()), design.seed
+    shares = {label: 1 / len(sizes) + size / total for label, size in sizes.items()}
+    # Each class takes turns at a pace that follows its share, from a seeded start, so that even a class with less
+    # than one turn has a known chance.
+    turns = {label: int.from_bytes(rank(seed, label)[:4]) / 2**32 for label in sizes}
+    times = []
+    for photo in sorted(photos, key=lambda one: (rank(seed, one.file) if design.by_file else b"", rank(seed, one.id))):
+        times.append((turns[label := stratum(photo)] / shares[label], photo))
+        turns[label] += 1
+    times.sort()
+    end = times[design.size][0]
+    weights = {label: max(1.0, size / (end * shares[label])) for label, size in sizes.items()}
+    return Drawn(sorted(photo for _, photo in times[: design.size]), weights)
 
 
-def quotas(classes: int, size: int, seed: int) -> Counter[Label]:
-    """Return how many photos `balanced` takes of each class index, provided that no class runs short.
+def _classes_with_several(sizes: Mapping[Stratum, int], design: Design) -> list[Stratum]:
+    """Return the fewest classes, in seeded order, that fill the subset. One with a single photo is left out."""
+    chosen: list[Stratum] = []
+    filled = 0
+    for label in sorted((label for label, size in sizes.items() if size > 1), key=lambda one: rank(design.seed, one)):
+        if filled >= design.size and len(chosen) > 1:
+            break
+        chosen.append(label)
+        filled += min(sizes[label], design.per_class)
+    return chosen
 
-    Once that many are found, later files cannot change the subset.
-    """
-    rounds, extra = divmod(size, classes)
-    order = sorted(range(classes), key=lambda label: rank(seed, label))
+
+def quotas(classes: int, design: Design) -> Counter[Stratum]:
+    """Return how many photos `draw` takes of each class index if all classes are large and of one size."""
+    used = min(classes, max(2, math.ceil(design.size / design.per_class)))
+    rounds, extra = divmod(design.size, used)
+    order = sorted(range(classes), key=lambda label: rank(design.seed, label))[:used]
     return Counter({label: rounds + 1 if position < extra else rounds for position, label in enumerate(order)})
 
 

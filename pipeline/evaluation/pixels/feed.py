@@ -1,5 +1,6 @@
 """Feed the chosen photos to a model, first in one pass and then again on demand. This imports no torch."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from itertools import chain, islice
@@ -25,6 +26,7 @@ class Feed:
     def __init__(self, dataset: Dataset, photos: Sequence[Photo], steps: Preprocessing | None, cache: Cache) -> None:
         self.photos, self.steps = photos, steps
         self.hashes: list[str] = []  # the SHA-256 of each photo that `all` has yielded so far
+        self._first_with: dict[bytes, int] = {}  # the index of the first photo that gave each input
         self._dataset = dataset
         geometry = steps.geometry if steps else None
         self._job = Job(geometry, PixelCache(cache.root / "pixels", cache.key(geometry)[:16]), not cache.refresh)
@@ -62,9 +64,14 @@ class Feed:
     def all(self) -> Iterator[Loaded]:
         """Yield every photo once, in order, and record its hash."""
         for loaded in self._first_pass:
+            self._first_with.setdefault(hashlib.sha256(loaded.data).digest(), len(self.hashes))
             self.hashes.append(loaded.sha256)
             yield loaded
         self._prefetches.close()
+
+    def distinct(self) -> list[int]:
+        """Return the indices of the photos that `all` yielded, without those whose pixels an earlier one had."""
+        return list(self._first_with.values())
 
     def again(self, indices: Sequence[int]) -> Iterator[Loaded]:
         """Yield again the photos at these ascending indices, which `all` has already yielded.

@@ -81,8 +81,11 @@ class ModelFolder(ABC):
         if given and given != NO_LABELS:
             found = labels.from_option(given, self.outputs)
         else:
-            found = labels.identify(self.outputs, labels.in_config(config), by_size=self._size_implies_imagenet())
-        return found.model_copy(update={"independent": labels.are_independent(config)})
+            found = labels.identify(
+                self.outputs, labels.classes_in_config(config), by_size=self._size_implies_imagenet()
+            )
+        independent = labels.are_independent(config, found.label_set) if self.outputs else None
+        return found.model_copy(update={"independent": independent})
 
     def label_maps(self) -> tuple[list[str], dict[str, int]]:
         """Return each output's name and `label2id`, as Transformers derives them."""

@@ -16,7 +16,7 @@ from pipeline.checks.subject import distance
 from pipeline.core.errors import InputError
 from pipeline.core.files import File
 from pipeline.formats.tensors import require_finite, save_safetensors
-from pipeline.models import devices, folders, timm_writer
+from pipeline.models import devices, folders, labels, timm_writer
 from pipeline.models.folders.timm_format import TimmFolder
 from pipeline.recipe import Configure
 from pipeline.sources import architectures, checkpoint_model
@@ -104,6 +104,6 @@ def _closest(scratch: Path, checkpoint: Path, candidates: Iterator[Configure], o
 
 
 def _require_one_each(names: list[str], outputs: int) -> None:
-    if len(names) != outputs:
+    if not labels.fit(len(names), outputs):
         cause = f"The module has {outputs:,} outputs, and labels has {len(names):,} names."
         raise InputError(cause, "Give a name for each output, in their order.")

@@ -37,7 +37,9 @@ def of(saved: Checkpoint, run: Run, settings: Configure | None = None) -> Record
     stated, notes = belonging.settings_of(saved, run, settings.arch)
     record = read(stated, saved.field("meta") or {})
     if scripts.identify(stated) == "timm" and settings.resolution == "test":
-        record = timm_script.read(stated, use_test_size=True)._replace(class_names=record.class_names)
+        record = timm_script.read(stated, use_test_size=True)._replace(
+            class_names=record.class_names, independent=record.independent
+        )
     for obstacle in (*record.obstacles, *timm_script.split_batch_norms(stated, saved)):
         if not obstacle.replaced_by or not settings.preprocessing().keys() >= set(obstacle.replaced_by):
             raise InputError(obstacle.cause, obstacle.remedy)
@@ -49,7 +51,10 @@ def read(settings: Mapping[str, Any], meta: Mapping[str, Any]) -> Recorded:
 
     `settings` are a training script's arguments or Swin's config. `meta` is that entry of an OpenMMLab checkpoint.
     """
-    record = _READERS[scripts.identify(settings)](settings)
+    record = _READERS[script := scripts.identify(settings)](settings)
+    independent = arguments.independent(settings)
+    # The known scripts train for one class per photo unless their arguments say otherwise.
+    record = record._replace(independent=False if script and independent is None else independent)
     if config := meta.get("cfg") or meta.get("config"):
         record = record.updated(openmmlab.read(config))
     names = saved_classes.in_meta(meta) or saved_classes.find(arguments.flattened(settings), meta)

@@ -1,5 +1,6 @@
 """Read the arguments of any training script, such as Lightning's hyperparameters, by their usual names."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,6 +36,16 @@ def read(settings: Mapping[str, Any]) -> Recorded:
     record = Recorded(name, model_args, _geometry(args, model_args)).updated(_normalisation(args))
     interpolation = args.get("interpolation")
     return record if interpolation in (None, "") else record.updated(pixels.filtered(interpolation))
+
+
+def independent(settings: Mapping[str, Any]) -> bool | None:
+    """Return whether the arguments ask for several labels per photo or for one, or None if they do not say."""
+    args = flattened(settings)
+    for key in ("multilabel", "multi_label", "is_multilabel"):
+        if isinstance(args.get(key), bool):
+            return bool(args[key])
+    task = re.sub("[^a-z]", "", str(_first(args, "problem_type", "task", "task_type")).lower())
+    return task.startswith("multilabel") if task.startswith(("multilabel", "singlelabel", "multiclass")) else None
 
 
 def flattened(settings: Mapping[str, Any], depth: int = _MAX_DEPTH) -> dict[str, Any]:

@@ -18,10 +18,11 @@ from pipeline.training.mmpretrain_blocks import BN_EPS
 _HARMLESS = {
     "type", "_scope_", "init_cfg", "pretrained", "checkpoint_path", "frozen_stages", "norm_eval", "with_cp",
     "drop_rate", "drop_path_rate", "zero_init_residual", "in_channels", "num_classes", "img_size", "interpolate_mode",
-    "memory_efficient", "requires_grad", "momentum", "inplace", "loss", "topk", "cal_acc", "init_scale", "train_cfg",
-    "data_preprocessor",
+    "memory_efficient", "requires_grad", "momentum", "inplace", "loss", "topk", "thr", "cal_acc", "init_scale",
+    "train_cfg", "data_preprocessor",
 }  # fmt: skip
 _POOL = "GlobalAveragePooling"
+_MULTI_LABEL_HEAD = "MultiLabelLinearClsHead"
 _STACKED_HEAD = "StackedLinearClsHead"  # MobileNetV3's, which has a hidden layer
 _VITS = {"tiny": (192, 12, 3, 768), "small": (384, 12, 6, 1536), "base": (768, 12, 12, 3072)}
 _VITS |= {"large": (1024, 24, 16, 4096)}
@@ -82,7 +83,7 @@ class _Network(NamedTuple):
     architecture: str
     model_args: dict[str, Any]
     neck: str = _POOL
-    heads: tuple[str, ...] = ("LinearClsHead",)
+    heads: tuple[str, ...] = ("LinearClsHead", _MULTI_LABEL_HEAD)
     multiple: int = 1  # The two agree only if the input's sides are multiples of this.
 
 
@@ -90,7 +91,7 @@ def read(model: Mapping[str, Any], input_size: list[int] | None) -> Recorded:
     """Return timm's equivalent of a config's `model`, or the first setting that rules one out as an obstacle."""
     section = _Section("model", model)
     if section.kind == "TimmClassifier":
-        return Recorded(*_from_timm(section), {})
+        return Recorded(*_from_timm(section), {}, independent=False)
     if not isinstance(model.get("backbone"), dict):  # a class of the user's own, which says nothing about its layers
         return Recorded(None, {}, {})
     try:
@@ -99,7 +100,8 @@ def read(model: Mapping[str, Any], input_size: list[int] | None) -> Recorded:
             raise _UnlikeTimmError("an input size", input_size, f"a multiple of {network.multiple}")
     except _UnlikeTimmError as error:
         return Recorded(None, {}, {}, obstacles=(Obstacle.in_network(*error.args),))
-    return Recorded(network.architecture, network.model_args, {})
+    independent = kind(model["head"]) == _MULTI_LABEL_HEAD
+    return Recorded(network.architecture, network.model_args, {}, independent=independent)
 
 
 def _classifier(model: _Section) -> _Network:

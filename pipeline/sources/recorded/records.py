@@ -36,6 +36,7 @@ class Recorded(NamedTuple):
     class_names: tuple[str, ...] = ()  # in the order of the outputs
     notes: tuple[str, ...] = ()
     obstacles: tuple[Obstacle, ...] = ()
+    independent: bool | None = None  # whether it was trained for several labels per photo
 
     def updated(self, other: Recorded) -> Recorded:
         """Return this record with the other's entries added, or put in the place of its own."""
@@ -46,4 +47,5 @@ class Recorded(NamedTuple):
             other.class_names or self.class_names,
             (*self.notes, *other.notes),
             (*self.obstacles, *other.obstacles),
+            self.independent if other.independent is None else other.independent,
         )

@@ -28,7 +28,7 @@ class Agreement:
 
     model: Any
     images: int
-    changed: int  # answers, as the task counts them
+    changed: int | None  # answers, as the task counts them
     max_diff: float
     largest_output: float
     worst_image: torch.Tensor
@@ -48,7 +48,7 @@ class Agreement:
 
 def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> Agreement:
     """Run the export on each case, and return how far its outputs are from the model's."""
-    images = changed = 0
+    images, changes = 0, []
     max_diff, largest, worst = 0.0, 0.0, torch.empty(0)
     for pixels, wanted in cases:
         got = torch.from_numpy(forward(pixels.numpy()))
@@ -57,8 +57,10 @@ def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> 
         diffs = (got - wanted).abs().amax(1).nan_to_num(torch.finfo(torch.float32).max)
         if diffs.max() >= max_diff:
             max_diff, worst = diffs.max().item(), pixels[diffs.argmax()][None].clone()
-        images, changed = images + len(pixels), changed + task.changed_answers(wanted, got)
+        images += len(pixels)
+        changes.append(task.changed_answers(wanted, got))
         largest = max(largest, wanted.abs().max().item())
+    changed = None if None in changes else sum(filter(None, changes))
     return Agreement(model, images, changed, max_diff, largest, worst)
 
 

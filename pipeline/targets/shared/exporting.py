@@ -66,7 +66,7 @@ class Exporter:
             images=found.images,
             max_diff=found.max_diff,
             tolerance=tolerance,
-            changed=found.changed if self._task.labels.outputs else None,
+            changed=found.changed,
         )
         written = (path for path in sorted(work.rglob("*")) if path.is_file())
         return Exported(check=check, files={path.relative_to(work).as_posix(): File.at(path) for path in written})

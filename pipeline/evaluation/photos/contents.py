@@ -1,0 +1,55 @@
+"""Hash the contents of photos, so that a copy counts once and a cached score is reused only for the same photos."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import batched, chain
+from pathlib import Path
+
+from pipeline.core.errors import InputError
+from pipeline.evaluation.inference import machine
+from pipeline.evaluation.photos import readers
+from pipeline.evaluation.photos.records import Dataset, Photo
+from pipeline.evaluation.pixels import decoding
+from pipeline.evaluation.records import Sample
+
+_CHUNK = 32  # photos per task; handing them to a thread one by one takes longer than hashing them
+
+
+class Hashes:
+    """This reads photos of one dataset, each only once, and remembers their SHA-256."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._dataset = dataset
+        self._known: dict[Photo, str] = {}
+
+    def copies_among(self, photos: Sequence[Photo]) -> set[Photo]:
+        """Return those of the photos that have the same bytes as an earlier one, in the dataset's order."""
+        unread = sorted(photo for photo in photos if photo not in self._known)
+        chunks = batched(zip(unread, readers.read(self._dataset, unread), strict=True), _CHUNK, strict=False)
+        with ThreadPoolExecutor(threads := min(8, machine.cores())) as pool:
+            found = chain.from_iterable(pool.map(_hashed, chunks, buffersize=2 * threads))
+            self._known.update(zip(unread, found, strict=True))
+        originals = {self._known[photo]: photo for photo in sorted(photos, reverse=True)}
+        return set(photos).difference(originals.values())
+
+    def of_all(self, photos: Iterable[Photo]) -> str:
+        """Return one hash of photos that have been read."""
+        return _combined(self._known[photo] for photo in photos)
+
+
+def require_same(sample: Sample, hashes: Iterable[str]) -> None:
+    """Raise unless the scored photos, which have these hashes, are the ones that the score will be cached for."""
+    if _combined(hashes) != sample.contents:
+        raise InputError(
+            f"Photos of {sample.dataset.name} changed after they were chosen.", "Run the command again with --refresh."
+        )
+
+
+def _hashed(chunk: Iterable[tuple[Photo, Path | bytes]]) -> list[str]:
+    return [hashlib.sha256(decoding.content(photo.id, encoded)).hexdigest() for photo, encoded in chunk]
+
+
+def _combined(hashes: Iterable[str]) -> str:
+    """Return one hash of all these hashes, in their order."""
+    return hashlib.sha256("".join(hashes).encode()).hexdigest()

@@ -1,0 +1,58 @@
+"""Define what a task is given to measure, and what it returns."""
+
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pipeline.core.records import Record
+
+if TYPE_CHECKING:
+    from numpy import ndarray
+
+NO_OUTPUT = -1  # the truth of a photo whose class the model lacks, and of a label that the dataset lacks
+
+
+class Outcomes(NamedTuple):
+    """A model's answers for the scored photos, and the right ones. Each array has a row per photo."""
+
+    answers: ndarray  # records with all `outputs` or with the `top` ones, as `Task.needs_all_outputs` asks
+    truths: ndarray  # the index of the right class or, with several labels, a 1 or 0 for each output
+    classes: ndarray  # a number for the photo's class in the dataset
+    class_sizes: ndarray  # how many photos of that class the whole split has
+    weights: ndarray  # how many photos of the whole split the photo stands for
+    places: ndarray  # the photo's index in the sample
+    all_classes: bool  # whether every class of the split is among them
+
+
+class Estimate(NamedTuple):
+    """A figure and its 95% interval, in percent."""
+
+    value: float
+    low: float
+    high: float
+
+
+class Measured(NamedTuple):
+    """A task's metrics, and what else it reports."""
+
+    estimates: dict[str, Estimate]  # the leading one first; a metric that could not have failed is left out
+    details: dict[str, Any]  # further fields of the score
+
+
+class WeakClass(Record):
+    """This record describes one of the classes on which the model did worst."""
+
+    name: str
+    images: int
+    top1_correct: int
+    top1_interval: tuple[float, float]
+    mistaken_for: str  # the most frequent wrong answer
+
+
+class LabelScore(Record):
+    """This record holds a multi-label model's results for one label, in percent."""
+
+    name: str
+    positives: int
+    average_precision: float
+    precision: float
+    recall: float
+    f1: float

@@ -1,0 +1,1 @@
+"""The metrics of the tasks, and their intervals."""
