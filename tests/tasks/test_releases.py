@@ -120,7 +120,8 @@ def test_a_backbone(architecture, release, command, hub, token):
     model = timm.create_model(architecture, num_classes=0, **size).eval()
     classes = TRUTHS @ [1, 2, 4]
     folder = shapes.in_folders("val", [*ENCODED, *ENCODED[:9]], [f"secret{n}" for n in [*classes, *classes[:9]]])
-    run = release(model, "--dataset", folder, "--repo", "team/model", "--arch", architecture)
+    arguments = ("--model-arg", "depth=1") if size else ()
+    run = release(model, "--dataset", folder, "--repo", "team/model", "--arch", architecture, *arguments)
     assert run.status == 0, run.stderr
     unit = torch.nn.functional.normalize(torch.tensor(outputs_of(model)).double()).numpy()
     wanted = in_percent(recall_at_1=np.mean(classes[(unit @ unit.T - 2 * np.eye(90)).argmax(1)] == classes))

@@ -38,11 +38,16 @@ def of_micro_f1(true_positives: ArrayLike, true_or_predicted: ArrayLike) -> Esti
 
 def of_f1(given: np.ndarray, positive: np.ndarray, weights: np.ndarray) -> Estimate:
     """Return F1 for two classes that were drawn apart. The intervals of its two rates are combined (Zou's MOVER)."""
+    from scipy.stats import binomtest
+
     odds = weights[~positive].sum() / weights[positive].sum()
 
     def rate(photos: np.ndarray) -> list[float]:
-        ends = wilson.interval(given[photos].sum(), photos.sum()) if photos.any() else (0, 0)
-        return [given[photos].sum() / max(1, photos.sum()), *(end / 100 for end in ends)]
+        if not photos.any():
+            return [0, 0, 0]
+        # A rare mistake can weigh much here, and for so few Wilson's interval is too short, so this one is exact.
+        test = binomtest(int(given[photos].sum()), int(photos.sum()))
+        return [test.statistic, *test.proportion_ci()]
 
     def f1(found: float, false: float) -> float:
         return float(200 * found / (1 + found + odds * false))
