@@ -12,7 +12,7 @@ from pipeline.evaluation import outcome_file
 from pipeline.evaluation.records import Evaluated, Judgement, Score
 from pipeline.tasks.base import Task
 from pipeline.tasks.records import Outcomes
-from pipeline.tasks.shared import intervals, wilson
+from pipeline.tasks.shared import binomial, intervals, wilson
 
 _CONFIDENCE = 0.9  # Each end of this interval is a one-sided test at 95%.
 
@@ -35,7 +35,7 @@ class Expectation(NamedTuple):
     def beats_chance(self, answers: Sequence[Answer]) -> bool:
         """Return whether the answers are significantly better than guessing."""
         # Wilson's interval would call one lucky answer among a thousand classes significant, so the test is exact.
-        return _binomial_tail(*_balanced(answers), 1 / self.outputs) < 0.05
+        return binomial.tail(*_balanced(answers), 1 / self.outputs) < 0.05
 
     def shortfall(self, answers: Sequence[Answer]) -> str | None:
         """Return how the answers fall short, in words that follow their score, or None if they do not."""
@@ -111,13 +111,3 @@ def _balanced(answers: Sequence[Answer]) -> tuple[int, int]:
     share = math.fsum(1 / sizes[one.reference] for one in answers if one.given == one.reference) / len(sizes)
     photos = round(len(sizes) ** 2 / math.fsum(1 / size for size in sizes.values()))
     return round(share * photos), photos
-
-
-def _binomial_tail(successes: int, trials: int, probability: float) -> float:
-    """Return the probability of at least so many successes."""
-
-    def exactly(count: int) -> float:
-        ways = math.lgamma(trials + 1) - math.lgamma(count + 1) - math.lgamma(trials - count + 1)
-        return math.exp(ways + count * math.log(probability) + (trials - count) * math.log1p(-probability))
-
-    return math.fsum(map(exactly, range(successes, trials + 1)))

@@ -84,6 +84,10 @@ class Task(ABC):
         """Return each photo's answer, by which two models agree on it or differ."""
 
     @abstractmethod
+    def mistakes(self, outcomes: Outcomes) -> ndarray:
+        """Return the number of mistakes on each photo, by which a paired test tells the better of two models."""
+
+    @abstractmethod
     def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
         """Return the task's columns of `predictions.csv`. `hashes` are those of the photos."""
 

@@ -48,6 +48,10 @@ class Binary(Task):
     def decisions(self, outcomes: Outcomes) -> ndarray:
         return outcomes.answers["outputs"][:, 0] >= 0  # where the sigmoid reaches the threshold
 
+    def mistakes(self, outcomes: Outcomes) -> ndarray:
+        counts: ndarray = (self.decisions(outcomes) != outcomes.truths).astype(int)
+        return counts
+
     def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
         from scipy.special import expit
 

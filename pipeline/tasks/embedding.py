@@ -36,6 +36,10 @@ class Embedding(Task):
 
         return retrieval.nearest(outcomes.answers["outputs"])
 
+    def mistakes(self, outcomes: Outcomes) -> ndarray:
+        counts: ndarray = (outcomes.classes[self.decisions(outcomes)] != outcomes.classes).astype(int)
+        return counts
+
     def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
         nearest = self.decisions(outcomes)
         return {"nearest": [hashes[n] for n in nearest], "nearest_class": outcomes.classes[nearest].tolist()}

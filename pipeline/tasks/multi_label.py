@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline.tasks.base import THRESHOLD, Metric, Task
-from pipeline.tasks.records import Estimate, Measured, Outcomes
+from pipeline.tasks.records import NO_OUTPUT, Estimate, Measured, Outcomes
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -46,6 +46,10 @@ class MultiLabel(Task):
 
     def decisions(self, outcomes: Outcomes) -> ndarray:
         return outcomes.answers["outputs"] >= 0  # where the sigmoid reaches the threshold
+
+    def mistakes(self, outcomes: Outcomes) -> ndarray:
+        counts: ndarray = ((self.decisions(outcomes) != outcomes.truths) & (outcomes.truths != NO_OUTPUT)).sum(1)
+        return counts
 
     def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
         from scipy.special import expit

@@ -37,6 +37,10 @@ class SingleLabel(Task):
     def decisions(self, outcomes: Outcomes) -> ndarray:
         return outcomes.answers["top"][:, 0]
 
+    def mistakes(self, outcomes: Outcomes) -> ndarray:
+        counts: ndarray = (self.decisions(outcomes) != outcomes.truths).astype(int)
+        return counts
+
     def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
         indices = {"label": outcomes.truths} | {f"top{k + 1}": outcomes.answers["top"][:, k] for k in range(5)}
         shown = {name: ["" if n == NO_OUTPUT else n for n in column.tolist()] for name, column in indices.items()}

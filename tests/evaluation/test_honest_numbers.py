@@ -44,7 +44,9 @@ def test_the_headline_is_the_whole_splits_whatever_its_class_sizes(layout, evalu
     assert score["top1"] == pytest.approx(whole, abs=1.5)
     assert score["metrics"]["balanced_top1"] == pytest.approx(200 / 3, abs=1e-3)
     weights = [(float(row["weight"]), row["top1"] == row["label"]) for row in run.rows]
-    assert score["top1"] == pytest.approx(100 * sum(w for w, hit in weights if hit) / sum(w for w, _ in weights), abs=1e-3)
+    assert score["top1"] == pytest.approx(
+        100 * sum(w for w, hit in weights if hit) / sum(w for w, _ in weights), abs=1e-3
+    )
 
 
 def resaved(image, number):

@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy.stats import binomtest
 from sklearn import metrics
 from sklearn.neighbors import NearestNeighbors
 from timm.task import MultiLabelClassificationEvaluator
@@ -13,7 +14,7 @@ from pipeline import InputError, tasks
 from pipeline.evaluation.inference.answers import in_full, summarise
 from pipeline.tasks.base import Labels
 from pipeline.tasks.records import Outcomes
-from pipeline.tasks.shared import accuracy, retrieval
+from pipeline.tasks.shared import accuracy, binomial, retrieval
 
 SEEDS = st.integers(0, 10**6)
 FEW = settings(max_examples=10)
@@ -62,10 +63,14 @@ def test_multi_label_is_timms_on_the_labels_that_the_dataset_has(seed, known):
     logits, truths = random.normal(size=(60, 6)).round(1), random.integers(0, 2, (60, 6), np.int8)
     truths[:, known:] = -1
     found, details = measure(Labels(outputs=6, names=tuple("abcdef"), independent=True), logits, truths)
-    (peer := MultiLabelClassificationEvaluator()).update(*(torch.tensor(t[:, :known]).float() for t in (logits, truths)))
+    (peer := MultiLabelClassificationEvaluator()).update(
+        *(torch.tensor(t[:, :known]).float() for t in (logits, truths))
+    )
     wanted = [peer.compute()[name] / 100 for name in ("map", "micro_f1", "macro_f1")]
     assert list(found.values()) == pytest.approx(wanted, abs=2e-5)
-    assert [(one.name, one.positives) for one in details["per_label"]] == list(zip("abcdef", truths.sum(0), strict=True))[:known]
+    assert [(one.name, one.positives) for one in details["per_label"]] == list(
+        zip("abcdef", truths.sum(0), strict=True)
+    )[:known]
 
 
 @FEW
@@ -117,3 +122,8 @@ def test_a_stated_task_must_fit_the_head_and_its_records(head, fitting):
         else:
             with pytest.raises(InputError, match=f"--task {name} needs"):
                 tasks.with_stated(head, name)
+
+
+@given(st.integers(0, 300), st.integers(1, 300))
+def test_the_sign_test_is_scipys(better, worse):
+    assert binomial.sign_test(better, worse) == pytest.approx(binomtest(better, better + worse).pvalue)

@@ -80,7 +80,9 @@ def test_a_binary_model(release, command, models, hub, token):
     numbered = shapes.in_folders("numbered", ENCODED, TRUTHS[:, 0])
     assert command("evaluate", "team/model", "--dataset", numbered).json["metrics"] == wanted
     negatives = shapes.in_folders("negatives", ENCODED, ["plain"] * 90)
-    assert command("evaluate", "team/model", "--dataset", negatives).json["metrics"] == in_percent(accuracy=np.mean(logits < 0))
+    assert command("evaluate", "team/model", "--dataset", negatives).json["metrics"] == in_percent(
+        accuracy=np.mean(logits < 0)
+    )
     swapped = release(models[1], "--dataset", folder, names=RED[::-1])
     assert (swapped.status, "in this order: 'plain', 'red'" in swapped.stderr) == (1, True)
 
@@ -103,7 +105,10 @@ def test_a_multi_label_model(release, command, models, hub, token):
     claims, scopes, logit = pushed(hub, models[3])
     assert claims == list(score["metrics"].values())
     by_name = {answer["label"]: answer["score"] for answer in scopes[0]["answers"]}
-    shown = [[by_name[name] for name in shapes.COLOURS], *(s["probabilities"].tolist() for s in scopes if "probabilities" in s)]
+    shown = [
+        [by_name[name] for name in shapes.COLOURS],
+        *(s["probabilities"].tolist() for s in scopes if "probabilities" in s),
+    ]
     np.testing.assert_allclose(shown, [logit.sigmoid()] * (4 if EXPORT else 3), atol=1e-5)
 
     options = ("--arch", "test_resnet", "--config", "recipe.yaml", "--labels", "names.json", "--dataset", table)

@@ -52,7 +52,12 @@ def test_over_seeds_every_photo_is_about_equally_likely():
     assert all(190 < picks[photo] < 310 for photo in photos)  # 250 expected, with a deviation of 15
 
 
-@given(st.lists(st.lists(st.integers(0, 4), max_size=12), min_size=1, max_size=6), st.integers(1, 20), st.integers(), st.sampled_from([1, 5]))
+@given(
+    st.lists(st.lists(st.integers(0, 4), max_size=12), min_size=1, max_size=6),
+    st.integers(1, 20),
+    st.integers(),
+    st.sampled_from([1, 5]),
+)
 def test_shards_past_the_quotas_cannot_change_the_choice(labels, size, seed, per_class):
     shards = [[Photo(f"s{s}", n, 0, f"s{s}#{n}", label) for n, label in enumerate(row)] for s, row in enumerate(labels)]
     everything, seen = [photo for shard in shards for photo in shard], []
