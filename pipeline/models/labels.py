@@ -13,6 +13,7 @@ from typing import Any
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
 from pipeline.core.errors import InputError
+from pipeline.core.text import first_name
 from pipeline.tasks.base import Labels
 
 NEGATIVE = "negative_label"  # the entry of a config that names the class which a single output does not stand for
@@ -167,13 +168,3 @@ def _size_remedy(names: Sequence[str], outputs: int) -> str:
 def same_class(a: str, b: str) -> bool:
     """Return whether two names can mean one class. Many repos cut ImageNet's names at the first comma."""
     return a == b or first_name(a) == first_name(b)
-
-
-def plain(name: str) -> str:
-    """Return a name in a form for comparison: in lower case, with single spaces and without a trailing synset."""
-    return re.sub(r"[\s_-]+", " ", re.sub(r" \(n[0-9]{8}\)$", "", name)).strip().casefold()
-
-
-def first_name(name: str) -> str:
-    """Return the first of a name's comma-separated synonyms, normalised by `plain`."""
-    return plain(name.partition(",")[0])

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from pipeline.core.errors import InputError
+from pipeline.core.text import natural_key
 from pipeline.training import saved_classes, scripts
 
 _REMEDY = "Give a file with a name per line, in the order of the outputs."
@@ -35,7 +36,7 @@ def names(root: Path, run_settings: Mapping[str, Any]) -> list[str]:
         raise InputError(f"{root} holds no class folders.", _REMEDY)
     if script == "timm" and dataset not in _TORCHVISION_FOLDERS:
         return _as_timm_reads(root, plain)
-    if script is None and (natural := sorted(plain, key=_natural)) != plain:
+    if script is None and (natural := sorted(plain, key=natural_key)) != plain:
         first = next(f"{a!r} or {b!r}" for a, b in zip(natural, plain, strict=True) if a != b)
         raise InputError(f"Trainers sort the folders of {root} differently: {first} comes first.", _REMEDY)
     return plain
@@ -60,16 +61,11 @@ def _as_timm_reads(root: Path, folders: list[str]) -> list[str]:
     with_photos = [folder for folder, _, files in os.walk(root, followlinks=True) if _any_ends(files, _TIMM_SUFFIXES)]
     if str(root) in with_photos:
         raise InputError(f"{root} holds photos outside the class folders, which timm counts as a class.", _REMEDY)
-    found = sorted({Path(folder).name for folder in with_photos} or folders, key=_natural)
+    found = sorted({Path(folder).name for folder in with_photos} or folders, key=natural_key)
     for a, b in pairwise(found):
-        if _natural(a) == _natural(b):
+        if natural_key(a) == natural_key(b):
             raise InputError(f"timm numbers the folders {min(a, b)!r} and {max(a, b)!r} in any order.", _REMEDY)
     return found
-
-
-def _natural(name: str) -> list[int | str]:
-    """Return the key that ignores case and compares numbers by value."""
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.lower())]
 
 
 def _has_photos(folder: Path) -> bool:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from pipeline.core import separators
+from pipeline.core.text import natural_key
 from pipeline.sources.label_forms import lines as line_form
 from pipeline.sources.label_forms.readings import NAMES_TITLE, PHOTO, SYNSET, Readings, as_index, by_each, with_synset
 
@@ -31,11 +33,8 @@ class _Column(NamedTuple):
 
 def split(lines: Sequence[str]) -> list[list[str]]:
     """Split lines into cells, at the separator that the most lines have outside quotes."""
-    lines = [line for line in lines if not re.fullmatch(r'"?sep=."?', line.strip())]  # Excel's hint
-    unquoted = [re.sub(r'"[^"]*"', "", line) for line in lines]
-    counts = {mark: sum(mark in line for line in unquoted) for mark in "\t;|,"}
-    # If no line has any separator, the comma wins. In any other tie, the first does.
-    separator = max(counts, key=lambda mark: (counts[mark], mark == "," and not counts[mark]))
+    lines = [line for line in lines if not separators.is_hint(line)]
+    separator = separators.ranked(lines)[0]
     rows = csv.reader((f"{line}\n" for line in lines), delimiter=separator, skipinitialspace=True)
     cleaned = ([" ".join(cell.split()) for cell in row] for row in rows)
     return [row for row in cleaned if not all(re.fullmatch(r"(:?-{3,}:?)?", cell) for cell in row)]  # Markdown's rule
@@ -160,9 +159,7 @@ def _of_photos(labels: list[str], numbers: list[_Column]) -> Readings:
     return {
         "with its distinct labels sorted by character": sorted(names),
         "with its distinct labels sorted whatever their case": sorted(names, key=str.lower),
-        "with its distinct labels sorted with numbers by value": sorted(
-            names, key=lambda name: [int(s) if s.isdecimal() else s for s in re.split(r"(\d+)", name.lower())]
-        ),
+        "with its distinct labels sorted with numbers by value": sorted(names, key=natural_key),
     }
 
 
