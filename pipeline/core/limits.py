@@ -3,6 +3,8 @@
 MAX_SIDE = 4096  # the height or width of a model's input, in pixels
 MAX_PHOTO_BYTES = 1 << 30
 MAX_CLASSES = 1_000_000
+MAX_TABLE_ROWS = 20_000_000  # in a table of photos
+MAX_TABLE_LINE = 10_000_000  # characters
 MAX_EXPANSION = 100  # an archive's unpacked size divided by its packed size
 _MIN_UNPACKED_LIMIT = 200_000_000  # bytes that any archive may unpack to, however small it is
 

@@ -4,17 +4,17 @@ import difflib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Literal
 
 from timm.data import infer_imagenet_subset
 
 from pipeline.core.errors import InputError
-from pipeline.evaluation.photos.layout import SYNSET
+from pipeline.core.text import composed, first_name, plain
+from pipeline.evaluation.photos.layout import SHARDS, SYNSET
 from pipeline.evaluation.photos.records import Label
 from pipeline.evaluation.records import Sample
 from pipeline.models import labels
-from pipeline.models.labels import first_name, plain
 from pipeline.tasks.records import NO_OUTPUT
 
 
@@ -28,6 +28,32 @@ class Match:
     missing: dict[str, str]  # synset to name, for the classes that the model has no output for
 
 
+class _OutputsByName:
+    """This finds the outputs that a class name can mean. A closer spelling rules out the looser ones."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names = names
+
+    @cached_property
+    def _outputs(self) -> dict[str, list[int]]:
+        return _grouped((key, output) for output, name in enumerate(self._names) for key in self._keys(name))
+
+    @staticmethod
+    def _keys(name: str) -> list[str]:
+        """Return the forms of a name, from the exact one to the loosest."""
+        sign = "-" if name.endswith("-") else ""  # as in a grade or a blood group, where it separates no words
+        loose = plain(name).lstrip("0") if name.isdecimal() else plain(name) + sign
+        exact = composed(name)
+        return [f"exact {exact}", f"any case {exact.casefold()}", f"loose {loose}", f"first {first_name(name)}{sign}"]
+
+    def find(self, name: str) -> list[int]:
+        """Return the outputs whose names are spelled most like `name`."""
+        keys = self._keys(name)
+        if "," in name:  # "apple, red" is not "apple, green"
+            keys.pop()
+        return next((self._outputs[key] for key in keys if key in self._outputs), [])
+
+
 def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> Match:
     """Match every class of the sample to an output, and raise `InputError` if one is unknown or ambiguous."""
     model_synsets = list(labels.classes(label_set)) if label_set else _synsets(model_names)
@@ -35,13 +61,19 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
     named = _names_and_synsets(sample)
     # A larger ImageNet head may lack an ImageNet-1k class. Any other unknown class means the wrong photos.
     optional_classes = labels.classes("imagenet-1k") if len(by_synset) > 1000 else {}
-    by_name = {}
-    if not all(synset in by_synset for _, synset in named.values()):
-        by_name = _grouped((key, output) for output, name in enumerate(model_names) for key in _spellings(name))
+    is_imagenet = len(by_synset) > 900
+    by_name = _OutputsByName(model_names)
 
     outputs, keys, missing, unknown = {}, {}, {}, []
     for label, (name, synset) in named.items():
-        candidates = by_synset.get(synset or "") or by_name.get(plain(name), [])
+        # A synset guessed from a name is trusted only in an ImageNet head. Elsewhere, a jaguar may be a car.
+        trusts_synset = is_imagenet or bool(SYNSET.search(name))
+        same_synset = by_synset.get(synset or "", [])
+        candidates = same_synset if trusts_synset and same_synset else by_name.find(name) or same_synset
+        if is_imagenet and not same_synset and len(shared := _imagenet_names().get(plain(name), [])) > 1:
+            # ImageNet's short names are in wide use, so "maillot" may as well mean "maillot, tank suit".
+            meant = {output for other in shared for output in by_synset.get(other, [])}
+            candidates = sorted(meant.union(candidates))
         if len(candidates) > 1:
             raise InputError(
                 f"The class {name!r} of {sample.dataset.name} could be any of the model's "
@@ -50,15 +82,17 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
             )
         if candidates:
             output = outputs[label] = candidates[0]
-            # A synset guessed from a name is trusted only in an ImageNet head. Elsewhere, a jaguar may be a car.
-            trusted_synset = model_synsets[output] if SYNSET.search(name) or len(by_synset) > 900 else None
-            keys[label] = trusted_synset or model_names[output]
+            keys[label] = (model_synsets[output] if trusts_synset else None) or model_names[output]
         elif synset and synset in optional_classes:
             outputs[label], keys[label], missing[synset] = NO_OUTPUT, synset, optional_classes[synset]
         else:
             unknown.append(name)
     if unknown:
-        raise _mismatch_error(sample, unknown, model_names, by_name)
+        raise _mismatch_error(sample, unknown, model_names)
+    # In a shard, a number may be an index as well as a name. It counts only where both mean the same output.
+    is_unexplained = sample.dataset.kind in SHARDS and not (sample.dataset.label_set or sample.class_names)
+    if is_unexplained and any(isinstance(label, int) and label != output for label, output in outputs.items()):
+        raise _bare_indices_error(sample)
     by_synset_alone = all(SYNSET.search(name) for name, _ in named.values())
     return Match(outputs, keys, "synset" if by_synset_alone else "name", dict(sorted(missing.items())))
 
@@ -68,8 +102,6 @@ def _names_and_synsets(sample: Sample) -> dict[Label, tuple[str, str | None]]:
     dataset = sample.dataset
     indices = [label for label in sample.labels if isinstance(label, int)]
     names = list(labels.classes(dataset.label_set)) if dataset.label_set else sample.class_names
-    if indices and not names and dataset.kind != "folder":  # a folder named "7" may match a class named "7"
-        raise _bare_indices_error(sample)
     if indices and names and max(indices) >= len(names):
         raise InputError(
             f"{dataset.name} has the label {max(indices)}, but only {len(names)} classes.",
@@ -131,7 +163,7 @@ def _bare_indices_error(sample: Sample) -> InputError:
     )
 
 
-def _mismatch_error(sample: Sample, unknown: list[str], model_names: Sequence[str], known: Iterable[str]) -> InputError:
+def _mismatch_error(sample: Sample, unknown: list[str], model_names: Sequence[str]) -> InputError:
     """Return the error for classes that match no output, with the likeliest cause and remedy."""
     if labels.are_placeholders(model_names):
         return InputError(
@@ -140,7 +172,8 @@ def _mismatch_error(sample: Sample, unknown: list[str], model_names: Sequence[st
         )
     if all(name.isdecimal() for name in unknown):
         return _bare_indices_error(sample)
-    nearest = [] if SYNSET.search(unknown[0]) else difflib.get_close_matches(plain(unknown[0]), list(known), n=1)
+    known = sorted({key for name in model_names for key in _spellings(name)})
+    nearest = [] if SYNSET.search(unknown[0]) else difflib.get_close_matches(plain(unknown[0]), known, n=1)
     return InputError(
         f"{len(unknown)} of the classes in {sample.dataset.name} are not among the model's {len(model_names):,}: "
         f"{', '.join(unknown[:5])}.",

@@ -1,4 +1,5 @@
 import random
+import unicodedata
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ from timm.data import ImageNetInfo
 
 from pipeline import InputError
 from pipeline.evaluation import classes
+from pipeline.evaluation.photos.records import parse_labels
 from pipeline.models import labels
 from tests.support.photos import DESCRIPTIONS, SYNSETS, UNIQUE
 
@@ -15,8 +17,8 @@ OURS = labels.display_names("imagenet-1k")
 SHORT = [name.partition(",")[0] for name in DESCRIPTIONS]
 
 
-def match(found, model_names, class_names=(), label_set=None):
-    dataset = SimpleNamespace(name="photos", kind="folder", label_set=None)
+def match(found, model_names, class_names=(), label_set=None, kind="folder"):
+    dataset = SimpleNamespace(name="photos", kind=kind, label_set=None)
     return classes.match(
         SimpleNamespace(dataset=dataset, labels=found, class_names=class_names), model_names, label_set
     )
@@ -57,6 +59,41 @@ def test_own_classes_match_by_name_and_not_by_place():
     assert match([7], ["9", "8", "7"]).outputs == {7: 2}
 
 
+NEAR = ["A", "a", "A-", "A+", "apple", "apple, green", "Jaguar", "jaguar", "tench", "Tench", "a b", "a_b", "7", "007"]
+
+
+@given(
+    st.lists(
+        st.sampled_from(NEAR) | st.text("aA-_, é0", min_size=1).map(str.strip).filter(bool), min_size=1, unique=True
+    )
+)
+def test_a_models_own_names_match_themselves(names):
+    found = parse_labels(names)
+    outputs = match(list(found.values()), names).outputs
+    assert [outputs[found[name]] for name in names] == list(range(len(names)))
+
+
+@pytest.mark.parametrize(
+    ("name", "model_names", "output"),
+    [
+        ("a-", ["A", "A-"], 1),
+        ("Apple", ["apple, green", "apple"], 1),
+        ("apple", ["pear", "apple, green"], 1),
+        (unicodedata.normalize("NFD", "café"), ["cafe", "Café"], 1),
+        ("café", ["cafe", unicodedata.normalize("NFD", "café")], 1),
+        (0, ["00001", "00000"], 1),
+    ],
+)
+def test_the_closest_spelling_wins(name, model_names, output):
+    assert match([name], model_names).outputs == {name: output}
+
+
+def test_a_shards_number_counts_only_where_index_and_name_agree():
+    assert match([0, 1], ["00", "01"], kind="parquet").outputs == {0: 0, 1: 1}
+    with pytest.raises(InputError, match="bare indices"):
+        match([0, 1], ["1", "0"], kind="parquet")
+
+
 def test_a_22k_head_is_matched_by_synset_and_lacks_one_class():
     found = match(SYNSETS, labels.display_names("imagenet-22k"))
     theirs = ImageNetInfo("imagenet-22k").label_names()
@@ -72,6 +109,9 @@ def test_a_22k_head_is_matched_by_synset_and_lacks_one_class():
         (["n02012849"], DESCRIPTIONS[::-1], "not among the model's"),  # which of its two cranes is unknown
         (["goldfsh"], OURS, "the nearest is goldfish"),
         (["tench", "unicorn"], OURS, "1 of the classes"),
+        (["A-"], ["A", "B"], "not among the model's"),
+        (["apple, red"], ["apple, green"], "not among the model's"),
+        (["AB"], ["Ab", "aB"], "could be any of"),
         ([0, 1], OURS, "bare indices"),
         (["n01440764"], [f"LABEL_{n}" for n in range(1000)], "give --labels"),
     ],

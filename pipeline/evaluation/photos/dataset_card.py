@@ -20,6 +20,7 @@ class Declared:
 
     patterns: dict[str, list[str]] = field(default_factory=dict)  # the globs of each split's files
     class_names: tuple[str, ...] = ()  # by index
+    multi_label: bool | None = None  # whether its one label column holds lists
     sizes: dict[str, int] = field(default_factory=dict)  # the number of photos in each split
 
 
@@ -58,7 +59,8 @@ def _parse(where: str, card: DatasetCardData, config: str | None) -> Declared:
     return Declared(
         patterns={str(split): [folder + glob for glob in globs] for split, globs in patterns.items()}
         or ({"": [f"{folder}**"]} if folder else {}),
-        class_names=tuple(getattr(info.features[columns[0]], "names", ())) if columns else (),
+        class_names=tuple(getattr(item_of(info.features[columns[0]]), "names", ())) if columns else (),
+        multi_label=is_list(info.features[columns[0]]) if len(columns) == 1 else None,
         sizes={split: about.num_examples for split, about in (info.splits or {}).items() if about.num_examples},
     )
 
@@ -69,8 +71,18 @@ def label_columns(features: Any) -> list[str]:
     These are the columns with a usual name for a label, or else the only `ClassLabel` column.
     """
     by_name = {column.lower(): column for column in features}
-    typed = [column for column, feature in features.items() if hasattr(feature, "names")]
+    typed = [column for column, feature in features.items() if hasattr(item_of(feature), "names")]
     return [by_name[name] for name in LABEL_FIELDS if name in by_name] or (typed if len(typed) == 1 else [])
+
+
+def is_list(feature: Any) -> bool:
+    """Return whether a `datasets` feature is a list."""
+    return hasattr(feature, "feature")
+
+
+def item_of(feature: Any) -> Any:
+    """Return the feature of a list's items, or any other feature as it is."""
+    return feature.feature if is_list(feature) else feature
 
 
 def matching(names: Iterable[str], globs: Iterable[str]) -> list[str]:

@@ -13,13 +13,21 @@ from pipeline.evaluation.photos import layout
 def names(root: Path, split: str | None) -> list[str]:
     """Return the relative paths of the files below `root`.
 
-    If the split has a folder of its own, only that one is listed, since another may hold millions of files.
+    If the split has a folder of its own, only that one and the tables are listed, since another may hold millions of
+    files.
     """
-    folders = [entry.name for entry in _visible(root) if entry.is_dir()]
+    entries = _visible(root)
+    folders = [entry.name for entry in entries if entry.is_dir()]
     chosen = layout.find_split(folders, split)
-    if chosen and (split or any(entry.is_dir() for entry in _visible(root / chosen))):
-        return list(_walk(root / chosen, f"{chosen}/"))
-    return list(_walk(root, ""))
+    if chosen and any(
+        entry.is_dir() or (split and not layout.is_photo(entry.name)) for entry in _visible(root / chosen)
+    ):
+        beside = [entry.name for entry in entries]
+        beside += [
+            name for top in filter(layout.ANNOTATIONS.fullmatch, folders) for name in walk(root / top, f"{top}/")
+        ]
+        return [*walk(root / chosen, f"{chosen}/"), *filter(layout.is_table, beside)]
+    return list(walk(root))
 
 
 def _visible(path: Path | str) -> list[os.DirEntry[str]]:
@@ -28,13 +36,18 @@ def _visible(path: Path | str) -> list[os.DirEntry[str]]:
         return [entry for entry in entries if not layout.is_hidden(entry.name)]
 
 
-def _walk(path: Path | str, prefix: str) -> Iterator[str]:
-    """Yield the relative path of every visible file below `path`, with `prefix` in front."""
+def walk(path: Path | str, prefix: str = "", *, is_search: bool = False) -> Iterator[str]:
+    """Yield the relative path of every visible file below `path`, with `prefix` in front.
+
+    A search passes over the folders that may not be read.
+    """
     for entry in _visible(path):
-        if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/")
-        else:
+        if not entry.is_dir():
             yield prefix + entry.name
+        elif entry.is_symlink() and Path(path).resolve().is_relative_to(Path(entry).resolve()):
+            continue  # a link to a folder above it
+        elif not is_search or os.access(entry, os.R_OK | os.X_OK):
+            yield from walk(entry.path, f"{prefix}{entry.name}/", is_search=is_search)
 
 
 def samples_path() -> Path:

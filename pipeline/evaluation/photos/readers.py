@@ -1,21 +1,29 @@
-"""List and read photos in any dataset format, local or on the Hub. The parquet reader is imported only if needed."""
+"""List and read photos in any dataset format, local or on the Hub. pyarrow is imported only if it is needed."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from importlib import import_module
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
-from pipeline.evaluation.photos import layout, webdataset
-from pipeline.evaluation.photos.records import Dataset, Photo, parse_label
+from pipeline.core.errors import InputError
+from pipeline.core.text import printable_path
+from pipeline.evaluation.photos import archives, damage, dataset_card, webdataset
+from pipeline.evaluation.photos.records import Dataset, Photo
 from pipeline.hub import download, ranges
 
 
 def loose_photos(dataset: Dataset) -> list[Photo]:
-    """Return the photos of a dataset that has one file per photo."""
-    if dataset.kind == "samples":  # the label ends the name, as in imagenet_00_243.jpg
-        labels: Iterable[str] = (Path(name).stem.rpartition("_")[2] for name in dataset.files)
-    else:
-        labels = layout.class_folders(dataset.files, dataset.split)
-    return [Photo(name, 0, 0, name, parse_label(label)) for name, label in zip(dataset.files, labels, strict=True)]
+    """Return the photos of a dataset that is labelled by its folders or by a table."""
+    if dataset.doubt:
+        raise InputError(dataset.doubt, "Title the right one label.")
+    holders = (
+        (archives.holding(name, dataset.archives) or name for name in dataset.files)
+        if dataset.archives
+        else dataset.files
+    )
+    rows = zip(holders, dataset.files, dataset.readings[0].labels, strict=True)
+    return [Photo(holder, 0, 0, printable_path(name), label) for holder, name, label in rows]
 
 
 def index(dataset: Dataset, file: str, *, surely_needed: bool) -> tuple[list[Photo], tuple[str, ...]]:
@@ -25,14 +33,34 @@ def index(dataset: Dataset, file: str, *, surely_needed: bool) -> tuple[list[Pho
     """
     if dataset.kind == "webdataset":
         return webdataset.index(dataset, file, paths(dataset, [file])[file]), ()
-    from pipeline.evaluation.photos import parquet
+    from pipeline.evaluation.photos import arrow, parquet
 
+    if dataset.kind == "arrow":
+        return arrow.index(dataset, file, paths(dataset, [file])[file])
+    return parquet.index(dataset, file, _parquet_source(dataset, file, surely_needed=surely_needed))
+
+
+def has_label_lists(dataset: Dataset) -> bool:
+    """Return whether the label column of a parquet or arrow dataset holds lists, as its first shard shows."""
+    from pipeline.evaluation.photos import arrow, parquet, shard_columns
+
+    file = dataset.files[0]
+    with damage.reporting(file, dataset.name, *shard_columns.ERRORS):
+        if dataset.kind == "arrow":
+            schema = arrow.schema(paths(dataset, [file])[file])
+        else:
+            schema = parquet.schema(_parquet_source(dataset, file, surely_needed=False)())
+        return dataset_card.is_list(shard_columns.label_column(dataset, file, schema)[1])
+
+
+def _parquet_source(dataset: Dataset, file: str, *, surely_needed: bool) -> Callable[[], Any]:
+    """Return a function that gives a shard's path, or opens it on the Hub."""
     if dataset.repo and dataset.revision and not surely_needed:
         opener = ranges.opener(dataset.repo, dataset.revision, file)
         if opener:
-            return parquet.index(dataset, file, opener)
+            return opener
     path = paths(dataset, [file])[file]
-    return parquet.index(dataset, file, lambda: path)
+    return lambda: path
 
 
 def paths(dataset: Dataset, files: Iterable[str]) -> dict[str, Path]:
@@ -49,15 +77,14 @@ def read(dataset: Dataset, photos: Sequence[Photo]) -> Iterator[Path | bytes]:
     Files are downloaded at once, and read during iteration.
     """
     found = paths(dataset, {photo.file for photo in photos})
-    if dataset.kind in ("folder", "samples"):
-        return (found[photo.file] for photo in photos)
 
-    def from_shards() -> Iterator[bytes]:
-        if dataset.kind == "parquet":
-            from pipeline.evaluation.photos.parquet import read as read_shard
-        else:
-            from pipeline.evaluation.photos.webdataset import read as read_shard
+    def contents() -> Iterator[Path | bytes]:
         for file, group in groupby(photos, lambda photo: photo.file):
-            yield from read_shard(dataset, found[file], list(group))
+            if file in dataset.archives:
+                yield from archives.read(dataset, found[file], list(group))
+            elif dataset.readings:
+                yield from (found[file] for _ in group)
+            else:  # Each kind of shard has a module of its name.
+                yield from import_module(f"{__package__}.{dataset.kind}").read(dataset, found[file], list(group))
 
-    return from_shards()
+    return contents()

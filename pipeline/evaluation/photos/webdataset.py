@@ -11,7 +11,8 @@ from typing import Any
 
 from pipeline.core import limits
 from pipeline.core.errors import InputError
-from pipeline.evaluation.photos import layout
+from pipeline.core.text import printable_path
+from pipeline.evaluation.photos import damage, layout
 from pipeline.evaluation.photos.records import LABEL_FIELDS, Dataset, Label, Photo, parse_label
 
 MAX_LABEL_BYTES = 1 << 20
@@ -48,9 +49,8 @@ def index(dataset: Dataset, file: str, path: Path) -> list[Photo]:
                 f"Give each sample one file that ends in {', '.join(layout.PHOTOS)}.",
             )
         member = images[key][0]
-        photos.append(
-            Photo(file, member.offset_data, member.size, f"{file}#{key}", _choose_label(dataset, key, labels[key]))
-        )
+        label = _choose_label(dataset, key, labels[key])
+        photos.append(Photo(file, member.offset_data, member.size, printable_path(f"{file}#{key}"), label))
     return sorted(photos)
 
 
@@ -84,10 +84,6 @@ def read(dataset: Dataset, path: Path, photos: Sequence[Photo]) -> Iterator[byte
 @contextmanager
 def _opened(dataset: Dataset, file: str, path: Path) -> Iterator[Any]:
     """Open a shard, and turn a failure to read it into an `InputError`."""
-    try:
-        with tarfile.open(path) as archive:
-            yield archive
-    except (tarfile.TarError, EOFError, zlib.error, ValueError, RecursionError) as error:
-        raise InputError(
-            f"Cannot read {file} of {dataset.name}: {str(error)[:200]}", "Replace the file, or download it again."
-        ) from error
+    errors = (tarfile.TarError, EOFError, zlib.error, ValueError, RecursionError)
+    with damage.reporting(file, dataset.name, *errors), tarfile.open(path) as archive:
+        yield archive

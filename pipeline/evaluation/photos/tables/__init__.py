@@ -1,0 +1,1 @@
+"""Read a table that has a row for each photo, with the photo's name and its labels."""
