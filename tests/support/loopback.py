@@ -204,7 +204,7 @@ class _Handler(BaseHTTPRequestHandler):
         if len(self.body) < length:  # the client was killed
             return None
         self.token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-        self.extra = {}
+        self.extra = {"Access-Control-Allow-Origin": "*", "Access-Control-Expose-Headers": "*"}  # for browsers
         path = unquote(urlsplit(self.path).path)
         self.query = parse_qs(urlsplit(self.path).query)
         self.hub.requests.append((self.command, path))
