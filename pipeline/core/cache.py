@@ -40,7 +40,8 @@ def versions() -> dict[str, str]:
 @cache
 def code_hash() -> str:
     """Return a hash of hubship's source code. It is part of every key, because installs from git share a version."""
-    source = b"".join(path.read_bytes() for path in sorted(resources.PACKAGE.rglob("*.py")))
+    paths = (path for pattern in ("*.py", "*.mjs", "package-lock.json") for path in resources.PACKAGE.rglob(pattern))
+    source = b"".join(path.read_bytes() for path in sorted(paths))
     return hashlib.sha256(source).hexdigest()
 
 
