@@ -13,8 +13,10 @@ from pipeline.core.records import Record
 LOCAL_HINT = "Run these from the directory that holds this folder."
 
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
-_SNIPPET = re.compile(r"^```python\n.*?^```$", re.DOTALL | re.MULTILINE)
-_MODEL_NAME = re.compile(r'(\bmodel=|^repo = |(?:from_pretrained|create_model)\(\s*)"(?:[^"\\\n]|\\.)+"', re.MULTILINE)
+_SNIPPET = re.compile(r"^```(?:python|js)\n.*?^```$", re.DOTALL | re.MULTILINE)
+_MODEL_NAME = re.compile(
+    r'(\bmodel=|^(?:const )?repo = |(?:from_pretrained|create_model)\(\s*)"(?:[^"\\\n]|\\.)+"', re.MULTILINE
+)
 
 
 class Card(NamedTuple):
