@@ -11,7 +11,8 @@ from pipeline.hub import download
 from pipeline.models.records import ModelFiles
 from pipeline.sources.records import Origin
 
-_PICKLED = "pytorch_model.bin"
+# A tag's weights, in the order of preference. timm's loader also reads open_clip's files, and takes the vision tower.
+_TAG_WEIGHTS = (WEIGHTS, "pytorch_model.bin", "open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 
 
 def pin(origin: Origin, revision: str | None) -> Origin:
@@ -55,10 +56,8 @@ def files(origin: Origin, work: Path) -> ModelFiles:
     if not (repo and commit):
         found = {Path(str(origin.url)).name: download.from_url(str(origin.url), work)}
     elif origin.is_tag:
-        pickled = not download.file_if_present(repo, commit, WEIGHTS) and download.file_if_present(
-            repo, commit, _PICKLED
-        )
-        found = {name: download.weights(repo, commit, name) for name in [_PICKLED if pickled else WEIGHTS]}
+        name = next((name for name in _TAG_WEIGHTS if download.file_if_present(repo, commit, name)), WEIGHTS)
+        found = {name: download.weights(repo, commit, name)}
     else:
         found = {
             name: download.weights(repo, commit, name) for name in needed_files(repo, download.list_files(repo, commit))
