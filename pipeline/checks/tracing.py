@@ -26,15 +26,15 @@ class _CastToInput(TorchFunctionMode):
     The model itself is unchanged, and no more than one layer exists in fp64 at a time.
     """
 
-    def __init__(self, model: Any, pixels: torch.Tensor, quirk: Quirk | None) -> None:
+    def __init__(self, model: Any, pixels: torch.Tensor) -> None:
         super().__init__()
-        named = dict(chain(model.named_parameters(), model.named_buffers()))
-        self._tensors = {id(tensor): tensor for tensor in named.values()}
-        if quirk:
-            self._tensors |= {id(t): t * quirk.factor for name, t in named.items() if name.endswith(f".{quirk.buffer}")}
+        self._tensors = {id(tensor): tensor for tensor in chain(model.parameters(), model.buffers())}
         self._dtype, self._device = pixels.dtype, pixels.device
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # Transformers' RMS norms ask for fp32 to get more than half precision. In fp64 that would only add noise.
+        if func is torch.Tensor.to and len(args) == 2 and args[1] is torch.float32 and self._dtype is torch.float64:
+            args = (args[0], torch.float64)
         if func is F.linear and len(args) == 3 and args[1].numel() > _LARGE_LAYER:
             x, weight, bias = args
             pieces = [slice(at, at + 1024) for at in range(0, len(weight), 1024)]
@@ -70,16 +70,23 @@ def forward(
             on_features(stage, first.flatten())
 
     in_timm = hasattr(model, "pretrained_cfg")
-    modules = dict((model if in_timm else model.base_model).named_modules()) if points else {}
+    modules = dict((model if in_timm else _backbone(model)).named_modules()) if points else {}
     with ExitStack() as stack:
         for point in points:
             pattern = re.escape(point.timm) if in_timm else point.transformers
             for name in filter(re.compile(pattern).fullmatch, modules):
                 stack.enter_context(modules[name].register_forward_hook(partial(hook, point.name)))
-        with _CastToInput(model, pixels, quirk if in_timm else None):
+        if quirk and in_timm:
+            stack.enter_context(quirk.applied(model, pixels))
+        with _CastToInput(model, pixels):
             output = output_of(model(pixels)).flatten()
     on_features(OUTPUT, output)
     return output.cpu()
+
+
+def _backbone(model: Any) -> Any:
+    """Return the part of a Transformers model that takes the pixels. DINOv3's `base_model` is only its blocks."""
+    return model if hasattr(model, "embeddings") else model.base_model
 
 
 def features(model: Any, points: Sequence[Probe], pixels: torch.Tensor, quirk: Quirk | None = None) -> Features:

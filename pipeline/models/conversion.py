@@ -9,14 +9,25 @@ import torch
 import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
-from pipeline.core.errors import CheckError
+from pipeline.core.errors import CheckError, InputError
 from pipeline.core.filenames import CONFIG, PROCESSOR, WEIGHTS
 from pipeline.core.files import File
 from pipeline.core.library_errors import explained
 from pipeline.formats import tensors
-from pipeline.models import embeddings, families, folders, labels, preprocessing, processor, timm_model, timm_writer
+from pipeline.models import (
+    embeddings,
+    families,
+    folders,
+    labels,
+    preprocessing,
+    pretrained,
+    processor,
+    timm_model,
+    timm_writer,
+)
 from pipeline.models.families import rules
-from pipeline.models.records import Configured, Description, ModelFiles
+from pipeline.models.families.structure import NotRepresentableError
+from pipeline.models.records import Blueprint, Configured, Description, ModelFiles
 
 
 def configure(work: Path, source: Description) -> Configured:
@@ -28,8 +39,7 @@ def configure(work: Path, source: Description) -> Configured:
     family, architecture = families.known().get(source.family or ""), {}
     if source.keeps_its_class:
         config = transformers.AutoConfig.for_model(**source.blueprint.model_args | extras)
-        with torch.device("meta"):
-            model = getattr(transformers, source.task.auto_class).from_config(config).eval()
+        model = pretrained.skeleton(config, source.task.auto_class)
         config.to_json_file(work / CONFIG)
     elif family and source.format == "transformers":
         model = timm_model.build(source.blueprint)
@@ -46,17 +56,19 @@ def configure(work: Path, source: Description) -> Configured:
 
     used, for_testing = map(preprocessing.from_timm, (cfg, processor.at_resolution(cfg, "test")))
     papers = re.findall(r"\d{4}\.\d{4,5}", str(cfg.get("paper_ids", "")))
+    title, paper = family.credit(source.blueprint.architecture) if family else (source.blueprint.architecture, None)
     return Configured(
         config=File.at(work / CONFIG),
         processor=File.at(work / PROCESSOR),
         architecture=architecture,
-        title=family.title if family else source.blueprint.architecture,
-        papers=tuple(dict.fromkeys([family.paper, *papers] if family else papers)),
-        limits=family.limits if family and architecture else (),
+        title=title,
+        papers=tuple(dict.fromkeys([paper, *papers] if paper else papers)),
+        limits=(*(family.limits if family and architecture else ()), *_activation_warning(source.blueprint)),
+        has_classifier_class=source.format == "timm" or _has_classifier_class(source),
         preprocessing=used._replace(bgr=bool(own.get("do_flip_channel_order"))),
         at_test_resolution=for_testing if for_testing != used else None,
         parameters=sum(parameter.numel() for parameter in model.parameters()),
-        multiply_adds=_multiply_adds(model, cfg["input_size"]),
+        multiply_adds=multiply_adds(model, cfg["input_size"]),
         embedding=None if source.labels.are_known else embeddings.describe(model, cfg["input_size"]),
     )
 
@@ -90,6 +102,11 @@ def _released_tensors(source: Description, model: ModelFiles) -> rules.Tensors:
         return dict(loaded.state_dict())
     try:
         return families.to_transformers(families.known()[str(source.family)], loaded)
+    except NotRepresentableError as error:
+        raise InputError(
+            f"These weights cannot be released as a Transformers model: {error}.",
+            "Use --format timm.",
+        ) from error
     except rules.RuleError as error:
         raise CheckError(
             f"The key rules do not fit {source.blueprint.architecture}: {error}.",
@@ -97,7 +114,24 @@ def _released_tensors(source: Description, model: ModelFiles) -> rules.Tensors:
         ) from error
 
 
-def _multiply_adds(skeleton: Any, size: list[int]) -> int | None:
+def _has_classifier_class(source: Description) -> bool:
+    config_class = transformers.CONFIG_MAPPING[source.family or source.blueprint.architecture]
+    return config_class in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
+
+
+def _activation_warning(blueprint: Blueprint) -> list[str]:
+    """Return a sentence for a CLIP tag that timm runs with another activation than it was trained with."""
+    is_noted = "natively QuickGELU" in str(blueprint.pretrained_cfg.get("notes"))
+    if not is_noted or "quickgelu" in blueprint.architecture or "act_layer" in blueprint.model_args:
+        return []
+    return [
+        f"These weights were trained with QuickGELU, and timm's `{blueprint.architecture}` runs them with GELU, as "
+        "this model does. For the original embeddings, use the timm model with `quickgelu` in its name."
+    ]
+
+
+def multiply_adds(skeleton: Any, size: list[int]) -> int | None:
+    """Return the multiply-adds for one image, or None if the model does not run on the meta device."""
     try:
         with FlopCounterMode(display=False) as counter:
             skeleton(torch.empty(1, *size, device="meta"))

@@ -50,6 +50,14 @@ def save(model: Any, folder: Path) -> None:
         model.save_pretrained(folder)
 
 
+def skeleton(config: Any, class_name: str) -> Any:
+    """Return the model without weights, as an Auto class or a model class of Transformers builds it."""
+    kind = getattr(transformers, class_name)
+    with torch.device("meta"):
+        model = kind.from_config(config, trust_remote_code=False) if hasattr(kind, "from_config") else kind(config)
+    return model.eval()
+
+
 def model_and_report(folder: Path, auto_class: str, **settings: Any) -> tuple[Any, dict[str, Any]]:
     """Return the model as the Auto class loads it, and Transformers' report of the keys that did not load."""
     with _quietly():

@@ -83,6 +83,7 @@ class Configured(Record):
     title: str
     papers: tuple[str, ...]  # their ids on arXiv
     limits: tuple[str, ...]
+    has_classifier_class: bool = True  # whether Transformers can put a new head on it
     preprocessing: Preprocessing
     at_test_resolution: Preprocessing | None  # set where timm tests at another size
     parameters: int

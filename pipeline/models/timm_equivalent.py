@@ -64,7 +64,7 @@ def _candidates(family: Family, classes: int) -> Iterator[tuple[str, Config]]:
             cfg = timm.get_pretrained_cfg(architecture)
             blueprint = Blueprint(architecture=architecture, pretrained_cfg=cfg.to_dict() | {"num_classes": classes})
             with suppress(NotRepresentableError):
-                if families.of(model := timm_model.build(blueprint)) is family:
+                if families.of(model := timm_model.build(blueprint)) is family and family.is_general(model):
                     yield architecture, family.config(model)
 
 

@@ -74,8 +74,9 @@ def split_by_rules(family: Family, model: Any, stored: rules.Tensors) -> tuple[d
 
     Return the known tensors under the names that the rules use, and the names of the others.
     """
-    # The rules' names start with the family's prefix, which a backbone's file lacks.
-    prefix = "" if any(key.startswith(f"{family.name}.") for key in stored) else f"{family.name}."
+    # The rules' names start with the family's prefix, which a backbone's file can lack.
+    prefix = f"{family.tower or family.name}."
+    prefix = "" if any(key.startswith(prefix) for key in stored) else prefix
     table = family.rules(model)
     recognised = {prefix + key: tensor for key, tensor in stored.items() if rules.knows_target(table, prefix + key)}
     return recognised, [key for key in stored if prefix + key not in recognised]

@@ -1,4 +1,4 @@
-"""Map timm's DINOv2, a Vision Transformer backbone with layer scale, to Transformers."""
+"""Map timm's Vision Transformers with layer scale, such as DINOv2 and DeiT III, to Transformers' DINOv2."""
 
 from typing import Any
 
@@ -7,9 +7,18 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
 from pipeline.models.families import structure, vit
-from pipeline.models.families.family import Config, Family
-from pipeline.models.families.rules import Add, Rename, Rule
+from pipeline.models.families.family import Alias, Config, Family
+from pipeline.models.families.rules import Add, Compute, Rename, Rule
 from pipeline.models.families.structure import require
+
+# Transformers' head reads the class token and then the average of the patches. timm's reads only the first.
+_HEAD = Compute(
+    "head.weight",
+    "classifier.weight",
+    "with columns of zeros for the average of the patches",
+    lambda weight: nn.functional.pad(weight, (0, weight.shape[1])),
+    lambda weight: weight[:, : weight.shape[1] // 2],
+)
 
 
 def shared_rules(name: str, model: Any) -> list[Rule]:
@@ -22,6 +31,8 @@ def shared_rules(name: str, model: Any) -> list[Rule]:
         Rename("blocks.{b}.ls{i}.gamma", vit.layer(name) + "layer_scale{i}.lambda1"),
         Rename("blocks.{b}.mlp.fc1.*", f"{vit.layer(name)}mlp.{first}.*"),
         Rename("blocks.{b}.mlp.fc2.*", f"{vit.layer(name)}mlp.{second}.*"),
+        _HEAD,
+        Rename("head.bias", "classifier.bias"),
     ]
 
 
@@ -59,14 +70,16 @@ FAMILY = Family(
     name="dinov2",
     title="DINOv2",
     paper="2304.07193",
+    aliases=(Alias("deit3", "DeiT III", "2204.07118"), Alias("(?!.*dinov2)", vit.FAMILY.title, vit.FAMILY.paper)),
     timm_class=VisionTransformer,
-    timm_modules="vision_transformer",
-    claims=lambda model: vit.is_scaled_backbone(model) and not model.num_reg_tokens,
+    timm_modules="vision_transformer deit",
+    claims=lambda model: vit.variant(model) == "layer scale" and not model.num_reg_tokens,
     layers=f"{vit.LAYERS} LayerScale GluMlp SiLU",
-    classifier=None,  # Transformers' head also reads the average of the patches
+    classifier="Dinov2ForImageClassification",
     backbone="Dinov2Model",
     config=lambda model: shared_config(model) | {"use_mask_token": False},
     rules=lambda model: [*shared_rules("dinov2", model), Add("dinov2.embeddings.mask_token", "for pretraining only")],
     probes=vit.probes,
     arguments=arguments,
+    is_general=lambda model: bool(model.num_reg_tokens) or not model.no_embed_class,
 )

@@ -12,6 +12,7 @@ from functools import cache
 import torch
 
 from pipeline.formats.tensors import same_bits
+from pipeline.models.families.structure import require
 
 type Tensors = Mapping[str, torch.Tensor]
 
@@ -63,6 +64,24 @@ class Drop:
 
 
 @dataclass(frozen=True)
+class Constant:
+    """This rule leaves out a tensor that the target lacks, which is exact only while the tensor has one value."""
+
+    source: str
+    value: str  # in words for the user
+    make: Callable[[], torch.Tensor]
+    targets = ()
+
+
+@dataclass(frozen=True)
+class Join:
+    """This rule concatenates tensors along their first dimension. Its names have no placeholders."""
+
+    rows: Mapping[str, int]  # each source, in order, with its length
+    target: str
+
+
+@dataclass(frozen=True)
 class Add:
     """This rule accounts for a tensor that only the target has."""
 
@@ -72,8 +91,8 @@ class Add:
     make: Callable[[], torch.Tensor] | None = None
 
 
-_SourceRule = Rename | Split | Drop
-Rule = _SourceRule | Add
+_SourceRule = Rename | Split | Drop | Constant
+Rule = _SourceRule | Join | Add
 
 
 def linear_from_convolution(source: str, target: str) -> tuple[Rule, Rule]:
@@ -86,9 +105,16 @@ def linear_from_convolution(source: str, target: str) -> tuple[Rule, Rule]:
 def forward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]:
     """Return the source's tensors under the target's names. A tensor that is renamed or split is not copied."""
     moved = {rule.target: rule.make() for rule in rules if isinstance(rule, Add) and rule.make}
-    for key, tensor in tensors.items():
+    remaining = dict(tensors)
+    for join in _joins(rules):
+        if missing := [key for key in join.rows if key not in remaining]:
+            raise RuleError(f"{missing[0]} is missing")
+        moved[join.target] = torch.cat([remaining.pop(key) for key in join.rows])
+    for key, tensor in remaining.items():
         rule, values = _only_match(_sources(rules), key)
-        if isinstance(rule, Drop):
+        if isinstance(rule, Constant):
+            require(same_bits(tensor, rule.make()), f"its {key} is not {rule.value}, and Transformers has none")
+        if isinstance(rule, Drop | Constant):
             continue
         tensor = rule.forward(tensor) if isinstance(rule, Compute) else tensor
         count = len(rule.targets)
@@ -110,9 +136,15 @@ def backward(rules: Sequence[Rule], tensors: Tensors) -> dict[str, torch.Tensor]
 
 def iter_backward(rules: Sequence[Rule], tensors: Tensors) -> Iterator[tuple[str, torch.Tensor]]:
     """Yield the items of `backward` one at a time, which saves memory because joining parts copies them."""
-    added = {rule.target for rule in rules if isinstance(rule, Add)}
+    yield from ((rule.source, rule.make()) for rule in rules if isinstance(rule, Constant))
+    for join in _joins(rules):
+        if (joined := tensors.get(join.target)) is not None:
+            if len(joined) != sum(join.rows.values()):
+                raise RuleError(f"{join.target} has {len(joined)} rows, and its parts have {sum(join.rows.values())}")
+            yield from zip(join.rows, joined.split(list(join.rows.values())), strict=True)
+    literal = _literal_targets(rules)
     groups: dict[str, tuple[Rule, list[str]]] = {}
-    for key in (key for key in tensors if key not in added):
+    for key in (key for key in tensors if key not in literal):
         rule, values = _only_match(_targets(rules), key)
         source, parts = _fill(rule.source, values), [_fill(pattern, values) for pattern in rule.targets]
         if groups.setdefault(source, (rule, parts))[1] != parts:
@@ -124,22 +156,30 @@ def iter_backward(rules: Sequence[Rule], tensors: Tensors) -> Iterator[tuple[str
 
 def rule_for(rules: Sequence[Rule], key: str) -> Rule:
     """Return the rule for a source key, or raise `RuleError` unless exactly one matches."""
-    return _only_match(_sources(rules), key)[0]
+    return next((join for join in _joins(rules) if key in join.rows), None) or _only_match(_sources(rules), key)[0]
 
 
 def knows_target(rules: Sequence[Rule], key: str) -> bool:
     """Return whether any rule accounts for this key of the target."""
-    added = (rule.target for rule in rules if isinstance(rule, Add))
-    return key in added or any(_match(pattern, key) is not None for _, pattern in _targets(rules))
+    return key in _literal_targets(rules) or any(_match(pattern, key) is not None for _, pattern in _targets(rules))
+
+
+def _joins(rules: Sequence[Rule]) -> list[Join]:
+    return [rule for rule in rules if isinstance(rule, Join)]
+
+
+def _literal_targets(rules: Sequence[Rule]) -> set[str]:
+    """Return the targets of the rules that have names instead of patterns."""
+    return {rule.target for rule in rules if isinstance(rule, Add | Join)}
 
 
 def _sources(rules: Sequence[Rule]) -> Iterator[tuple[_SourceRule, str]]:
-    """Yield each rule that has a source, with that pattern."""
-    return ((rule, rule.source) for rule in rules if not isinstance(rule, Add))
+    """Yield each rule that has one source, with that pattern."""
+    return ((rule, rule.source) for rule in rules if not isinstance(rule, Add | Join))
 
 
 def _targets(rules: Sequence[Rule]) -> Iterator[tuple[_SourceRule, str]]:
-    """Yield each target pattern with its rule, except those of `Add` rules."""
+    """Yield each target pattern with its rule, except those of `Add` and `Join` rules."""
     return ((rule, pattern) for rule, _ in _sources(rules) for pattern in rule.targets)
 
 

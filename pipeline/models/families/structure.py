@@ -66,10 +66,11 @@ def act_layer(hidden_act: str) -> str:
 def require_biases(model: Any, *, exempt: Collection[str] = ()) -> None:
     """Require a bias in every linear layer, convolution and layer norm.
 
-    A layer is exempt if the last part of its name is in `exempt`.
+    A layer is exempt if its name, or the last part of its name, is in `exempt`.
     """
     for name, module in model.named_modules():
-        if isinstance(module, nn.Linear | nn.Conv2d | nn.LayerNorm) and name.rpartition(".")[2] not in exempt:
+        is_exempt = name in exempt or name.rpartition(".")[2] in exempt
+        if isinstance(module, nn.Linear | nn.Conv2d | nn.LayerNorm) and not is_exempt:
             require(module.bias is not None, f"its {name} has no bias")
 
 

@@ -1,5 +1,7 @@
 """Map timm's Swin Transformer V2 to Transformers."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from timm.models.swin_transformer_v2 import SwinTransformerV2
@@ -42,6 +44,18 @@ def arguments(config: Config) -> dict[str, Any]:
     }
 
 
+@contextmanager
+def _doubled_masks(model: Any, pixels: Any) -> Iterator[None]:
+    masks = {module: mask for module in model.modules() if (mask := getattr(module, "attn_mask", None)) is not None}
+    try:
+        for block, mask in masks.items():
+            block.attn_mask = 2 * mask
+        yield
+    finally:
+        for block, mask in masks.items():
+            block.attn_mask = mask
+
+
 FAMILY = Family(
     name="swinv2",
     title="Swin Transformer V2",
@@ -55,5 +69,5 @@ FAMILY = Family(
     rules=lambda model: RULES,
     probes=swin.probes,
     arguments=arguments,
-    quirk=Quirk("Transformers adds the shifted-window mask twice", buffer="attn_mask", factor=2),
+    quirk=Quirk("Transformers adds the shifted-window mask twice", _doubled_masks),
 )

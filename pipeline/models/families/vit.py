@@ -1,9 +1,9 @@
-"""Map timm's plain Vision Transformer to Transformers. BEiT, DeiT and DINOv2 share parts of this module."""
+"""Map timm's plain Vision Transformer to Transformers. The other ViT families share parts of this module."""
 
 from typing import Any
 
 import torch
-from timm.layers import LayerScale
+from timm.layers import LayerScale, RmsNorm
 from timm.models.vision_transformer import VisionTransformer
 from torch import nn
 
@@ -68,11 +68,14 @@ def rules(model: Any) -> list[Rule]:
     ]
 
 
-def shared_config(model: Any) -> Config:
-    """Return the config entries that all Vision Transformers share, or raise `NotRepresentableError`."""
+def size_config(model: Any) -> Config:
+    """Return the config entries for the sizes of the input, the patches and the blocks."""
     attention = model.blocks[0].attn
-    structure.require_biases(model, exempt=("qkv",))
     require(attention.proj.in_features == model.embed_dim, "its attention has its own width")
+    require(not model.patch_embed.dynamic_img_pad, "it pads its input")
+    if model.pos_embed is not None and not model.patch_embed.strict_img_size:
+        is_own_size = tuple(model.patch_embed.img_size) == tuple(model.pretrained_cfg["input_size"][1:])
+        require(is_own_size, "it resamples its position embedding for its input, which Transformers does otherwise")
     return {
         "image_size": uniform("input side", model.patch_embed.img_size),
         "patch_size": uniform("patch side", model.patch_embed.patch_size),
@@ -80,18 +83,28 @@ def shared_config(model: Any) -> Config:
         "hidden_size": model.embed_dim,
         "num_hidden_layers": len(model.blocks),
         "num_attention_heads": attention.num_heads,
-        "layer_norm_eps": structure.epsilon(model, nn.LayerNorm),
     }
+
+
+def shared_config(model: Any, without_bias: str = "qkv") -> Config:
+    """Return `size_config` and the layer norms' epsilon. Only the layers called `without_bias` may lack a bias."""
+    structure.require_biases(model, exempt=(without_bias,))
+    return size_config(model) | {"layer_norm_eps": structure.epsilon(model, nn.LayerNorm)}
+
+
+def require_pooling(model: Any, *allowed: str) -> None:
+    """Require a norm after the last block, and then one of these kinds of pooling, by timm's names for them."""
+    words = {"token": "the class token", "avg": "the average", "map": "attention", "": "nothing"}
+    found, wanted = words.get(model.global_pool, model.global_pool), words[allowed[0]]
+    require(model.global_pool in allowed, f"it pools by {found}, and Transformers by {wanted}")
+    require(type(model.norm) is not nn.Identity, "it has no norm after its last block")
 
 
 def class_token_config(model: Any) -> Config:
     """Return `shared_config` and `qkv_bias`, for a model that must pool by taking its class token."""
     require(type(model.norm_pre) is nn.Identity, "it has a norm before its first block")
-    pooling = {"avg": "the average", "map": "attention", "": "nothing"}.get(model.global_pool, model.global_pool)
-    require(model.global_pool == "token", f"it pools by {pooling}, and Transformers takes the class token")
-    require(type(model.norm) is not nn.Identity, "it has no norm after its last block")
+    require_pooling(model, "token")
     require(model.pos_embed is not None, "it has no position embedding")
-    require(not model.patch_embed.dynamic_img_pad, "it pads its input")
     return shared_config(model) | {"qkv_bias": model.blocks[0].attn.qkv.bias is not None}
 
 
@@ -124,20 +137,29 @@ def arguments(config: Config) -> dict[str, Any]:
     return size_arguments(config) | {"qkv_bias": config["qkv_bias"], "act_layer": act_layer}
 
 
-def probes(config: Config) -> list[Probe]:
-    """Return where both libraries must agree: the embeddings, each quarter of the blocks and the final norm."""
+def probes(config: Config, final_norm: tuple[str, str] = ("norm", "layernorm")) -> list[Probe]:
+    """Return where both libraries must agree: the embeddings, each quarter of the blocks and the final norm.
+
+    `final_norm` has that module's names in timm and in Transformers.
+    """
     depth = config["num_hidden_layers"]
     quarters = sorted({max(1, depth * quarter // 4) for quarter in (1, 2, 3, 4)})
     return [
         Probe("embeddings", "pos_drop", "embeddings"),
-        *(Probe(f"block {b}", f"blocks.{b - 1}", rf"(encoder\.)?layers?\.{b - 1}") for b in quarters),
-        Probe("final norm", "norm", "layernorm"),
+        *(Probe(f"block {b}", f"blocks.{b - 1}", rf"(encoder\.|model\.)?layers?\.{b - 1}") for b in quarters),
+        Probe("final norm", *final_norm),
     ]
 
 
-def is_scaled_backbone(model: Any) -> bool:
-    """Return whether the model has layer scale and no head, as DINOv2 does."""
-    return not model.num_classes and bool(structure.modules_of(model.blocks[0], LayerScale))
+def variant(model: Any) -> str:
+    """Return the trait that decides which family claims one of timm's Vision Transformers."""
+    if structure.modules_of(model.blocks[0], LayerScale):
+        return "layer scale"
+    if structure.modules_of(model.blocks[0], RmsNorm):
+        return "RMS norm"
+    if type(model.norm_pre) is not nn.Identity:
+        return "first norm"
+    return "plain" if model.has_class_token else "no class token"
 
 
 FAMILY = Family(
@@ -146,7 +168,7 @@ FAMILY = Family(
     paper="2010.11929",
     timm_class=VisionTransformer,
     timm_modules="vision_transformer vision_transformer_hybrid deit",
-    claims=lambda model: not is_scaled_backbone(model),
+    claims=lambda model: variant(model) == "plain",
     layers=LAYERS,
     classifier="ViTForImageClassification",
     backbone="ViTModel",
