@@ -35,8 +35,11 @@ def check(subject: Subject) -> Finding:
         passed = "every output gets the source's probability"
     else:
         actual = pipeline(image, pool=True, return_tensors=True).flatten().float()
+        if published.projection:  # `pipeline()` loads `AutoModel`, which stops before CLIP's projection.
+            actual = published.stored_tensors()["visual_projection.weight"].float() @ actual
         error = distance(actual, expected) / expected.abs().max().item()
         failure, passed = f"its embedding is off by {error:.1e} of the largest value", "it gives the source's embedding"
+        passed = "it gives the source's features before the projection" if published.projection else passed
     if not error <= TOLERANCE:
         return Finding(Verdict.WRONG if error <= TIES_ONLY else Verdict.CHANGES_ANSWERS, failure, error)
     return Finding(Verdict.SAME, f"from its own pixels {passed}, within a relative error of {error:.1e}", error)

@@ -56,7 +56,7 @@ def head_of(folder: ModelFolder, task: str | None) -> Labels:
     outputs, label_set, names = folder.outputs, folder.model.label_set, labels.classes_in_config(folder.config)
     is_unnamed = labels.are_placeholders(names) and not label_set
     if not outputs or (task == "embedding" and is_unnamed):
-        return tasks.with_stated(Labels(outputs=outputs), task)
+        return tasks.with_stated(Labels(outputs=outputs or folder.projection, projects=bool(folder.projection)), task)
     if not label_set and not names:
         found = folder.labels()
         label_set, names = found.label_set, list(found.names)

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 import torch
-import transformers
 
 from pipeline import tasks
 from pipeline.core.errors import InputError
@@ -40,7 +39,7 @@ _NOT_KEPT = re.compile(
 def format_of_tag(name: str, settings: Configure) -> FormatChoice:
     """Choose the format of a timm tag from timm's registry alone."""
     tag = TimmTag(ModelFiles.of_tag(name, settings.resolution), {})
-    return _choose(name, tag.blueprint, tag.labels(), settings.format)
+    return _choose(name, tag.blueprint, tag.labels(), settings.format, is_tag=True)
 
 
 def describe(
@@ -61,15 +60,16 @@ def describe(
         # An unnamed head in timm's format may be a projection, while Transformers' class says that it classifies.
         is_classifier = is_classifier or folder.format == "transformers" or folder.outputs == 1 or bool(settings.task)
         head = _labels(folder, given, is_classifier=is_classifier and settings.task != "embedding")
-        head = tasks.with_stated(head, settings.task)
+        head = tasks.with_stated(Labels(outputs=folder.projection) if folder.projection else head, settings.task)
         if not isinstance(folder, TimmFolder):
             blueprint, choice = _from_transformers(name, folder, settings.format)
-        elif model.timm_name and not (
-            given or settings.task
-        ):  # This agrees with `list`, whatever names the tag's repo carries.
+        elif model.timm_name and not given and head.are_known == folder.labels().are_known:
+            # This agrees with `list`, whatever names the tag's repo carries.
             blueprint, choice = folder.blueprint, format_of_tag(name, settings)
         else:
             blueprint, choice = folder.blueprint, _choose(name, folder.blueprint, head, settings.format)
+    if choice.format == "transformers" and head.outputs and not head.are_known:
+        head = head.model_copy(update={"projects": True})
     return Description(
         **dict(choice), library=folder.format, resolution=settings.resolution, blueprint=blueprint, labels=head
     )
@@ -84,7 +84,7 @@ def _labels(folder: ModelFolder, given: GivenLabels, *, is_classifier: bool) -> 
     return found
 
 
-def _choose(name: str, blueprint: Blueprint, head: Labels, asked: str) -> FormatChoice:
+def _choose(name: str, blueprint: Blueprint, head: Labels, asked: str, *, is_tag: bool = False) -> FormatChoice:
     """Give a timm model Transformers' format if that is exact and timm's was not asked for."""
     if asked == "timm":
         return FormatChoice(format="timm", reason=_ASKED)
@@ -94,7 +94,11 @@ def _choose(name: str, blueprint: Blueprint, head: Labels, asked: str) -> Format
     choice = _by_structure(structure.model_dump_json())
     try:
         require(choice.family, choice.reason)
-        require(head.are_known or not head.outputs, f"its {head.outputs:,} outputs are no known classes")
+        projects = families.known()[str(choice.family)].projects
+        require(not (projects and head.are_known), "it classifies the class token, and Transformers' CLIP the patches")
+        # Transformers' projection has no bias. That of a tag is zero, and that of another model may have been trained.
+        may_project = projects and (is_tag or asked == "transformers")
+        require(head.are_known or not head.outputs or may_project, f"its {head.outputs:,} outputs are no known classes")
         processor.portable(blueprint.pretrained_cfg)
     except NotRepresentableError as error:
         if asked == "transformers":
@@ -127,14 +131,12 @@ def _publishable(config: dict[str, Any]) -> dict[str, Any]:
     return kept | {key: _publishable(part) for key, part in parts.items()}
 
 
-def _require_size(name: str, config: Any, cfg: dict[str, Any]) -> None:
+def _require_size(name: str, config: Any, cfg: dict[str, Any], classes: int) -> None:
     """Refuse a model that takes only its config's size, if its processor gives another."""
     channels, *given = cfg["input_size"]
     if not (built := pretrained.image_size(config)) or built == tuple(given):
         return
-    with torch.device("meta"):
-        auto_class = getattr(transformers, tasks.of(Labels(outputs=cfg["num_classes"])).auto_class)
-        skeleton = auto_class.from_config(config, trust_remote_code=False).eval()
+    skeleton = pretrained.skeleton(config, tasks.of(Labels(outputs=classes)).auto_class)
 
     def failure(size: Sequence[int]) -> str | None:
         try:
@@ -158,16 +160,17 @@ def _from_transformers(name: str, folder: ModelFolder, asked: str) -> tuple[Blue
     try:
         written = own_processor.restated(folder)
         to_cfg = processor.for_timm_alone if asked == "timm" else processor.for_timm
-        cfg = to_cfg(written) | {"num_classes": folder.outputs}
+        cfg = to_cfg(written) | {"num_classes": folder.outputs or folder.projection}
         if asked != "timm":
-            _require_size(name, config, cfg)
+            _require_size(name, config, cfg, folder.outputs)
             cfg["processor"] = written
             settings = _publishable(folder.config) | {"dtype": "float32"}
             kept = Blueprint(architecture=config.model_type, model_args=settings, pretrained_cfg=cfg)
             return kept, FormatChoice(format="transformers", reason="it is in that format already")
         if not (family := families.known().get(config.model_type)):
             raise NotRepresentableError(f"hubship has key rules only for {', '.join(families.known())}")
-        saved, mapped = (config.architectures or [None])[0], family.classifier if folder.outputs else family.backbone
+        saved = (config.architectures or [None])[0]
+        mapped = family.classifier if cfg["num_classes"] else family.backbone
         require(mapped and saved in (mapped, None), f"it is a {saved}, which has no counterpart there")
         choice = FormatChoice(format="timm", reason=_ASKED, family=family.name)
         return timm_equivalent.find(family, config.to_dict(), cfg), choice

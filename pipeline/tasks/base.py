@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 THRESHOLD = 0.5  # the probability from which a sigmoid's label counts as given
+PROJECTING_CLASS = "CLIPVisionModelWithProjection"
 
 
 class Labels(Record):
@@ -22,6 +23,7 @@ class Labels(Record):
     names: tuple[str, ...] = ()  # set unless there is a label set; one output may have two, the negative class first
     placeholders: bool = False  # whether `names` only number the classes of a classifier
     independent: bool | None = None  # whether several classes can hold at once; None where nothing says
+    projects: bool = False  # whether the head is CLIP's projection in Transformers' own class
 
     @property
     def are_known(self) -> bool:
@@ -110,12 +112,16 @@ class Task(ABC):
 
     @property
     def auto_class(self) -> str:
-        """The name of the Transformers Auto class that loads the model."""
+        """The name of the Transformers class that loads the model. No Auto class keeps CLIP's projection."""
+        if self.labels.projects:
+            return PROJECTING_CLASS
         return "AutoModelForImageClassification" if self.labels.outputs else "AutoModel"
 
     @property
     def output_name(self) -> str:
         """The name of the model's output, in Transformers and in an export."""
+        if self.labels.projects:
+            return "image_embeds"
         return "logits" if self.labels.outputs else "pooler_output"
 
     def probabilities(self, logits: Tensor) -> Tensor:

@@ -31,6 +31,7 @@ class ModelFolder(ABC):
     """A model's files, with their `config.json` parsed. Only the methods that return tensors need the weights."""
 
     format: Format
+    projection = 0  # the size of CLIP's embedding, in a model that Transformers' own class projects to it
 
     def __init__(self, model: ModelFiles, config: dict[str, Any]) -> None:
         self.model, self.path, self.config = model, model.folder, config
@@ -98,7 +99,8 @@ class ModelFolder(ABC):
 
     def load_in_transformers(self, **settings: Any) -> tuple[Any, dict[str, Any]]:
         """Load the model through its Auto class. Return it with the report of the keys that did not load."""
-        return pretrained.model_and_report(self.path, tasks.of(Labels(outputs=self.outputs)).auto_class, **settings)
+        task = tasks.of(Labels(outputs=self.outputs, projects=bool(self.projection)))
+        return pretrained.model_and_report(self.path, task.auto_class, **settings)
 
     def load_as_consumer(self) -> Any:
         """Load the model with its own library's defaults, which may choose another precision or leave gaps."""
@@ -140,5 +142,5 @@ def processed_by(image_processor: Any, channels: int) -> Transform:
 def output_of(result: Any) -> torch.Tensor:
     """Return the logits, or a backbone's pooled features, from the result of either library's forward pass."""
     if not isinstance(result, torch.Tensor):
-        result = result.get("logits", result.get("pooler_output"))
+        result = result.get("logits", result.get("image_embeds", result.get("pooler_output")))
     return torch.flatten(result, 1)

@@ -8,6 +8,7 @@ import torch
 from pipeline.core.errors import InputError
 from pipeline.models import labels, pretrained
 from pipeline.models.folders.base import ModelFolder, Transform
+from pipeline.tasks.base import PROJECTING_CLASS
 
 # Config entries with these endings matter only to training or to a reader.
 _NOT_COMPUTED_WITH = ("dtype", "_version", "_name_or_path", "id2label", "label2id", "_rate", "_prob", "_range")
@@ -27,6 +28,10 @@ class TransformersFolder(ModelFolder):
     def outputs(self) -> int:
         classes = self.config.get("architectures") or ["ForImageClassification"]
         return int(self.full_config.num_labels) if "ForImageClassification" in classes[0] else 0
+
+    @cached_property
+    def projection(self) -> int:  # type: ignore[override]
+        return int(self.full_config.projection_dim) if self.config.get("architectures") == [PROJECTING_CLASS] else 0
 
     @property
     def channels(self) -> int:
