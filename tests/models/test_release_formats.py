@@ -156,7 +156,7 @@ def test_the_test_resolution_is_released_and_proven(tag, served, cli, monkeypatc
 def test_a_fixed_size_that_is_not_the_default_tags_loads_in_transformers(cli):
     variants.saved(Path("deit3"), "deit3_small_patch16_224", variants.NATIVE["vit"][2])
     faults.edit_json("config.json", lambda config: config["model_args"].pop("img_size"))(Path("deit3"))
-    run = cli("deit3", "--skip", "evaluate")
+    run = cli("deit3", "--skip", "evaluate", "--format", "timm")
     assert (run.status, run.json["format"]) == (0, "timm")
 
 
@@ -235,7 +235,7 @@ def test_a_tag_whose_weights_are_no_safetensors(place, zipped, cli, hub, token, 
     "tag", ["qwen3_vit_416m_enc.qwen3_5_9b", "vit_base_patch16_siglip_224.webli", "resnet50d.ra2_in1k"]
 )
 def test_transformers_builds_the_same_network_as_timm_from_the_config(tag, tmp_path):
-    conversion.configure(tmp_path, variants.described(tag))
+    conversion.configure(tmp_path, variants.described(tag, "timm"))
     with torch.device("meta"):
         wrapped = transformers.AutoModel.from_config(transformers.AutoConfig.from_pretrained(tmp_path)).timm_model
         wanted, again = (timm.create_model(name, num_classes=0) for name in (tag, f"local-dir:{tmp_path}"))

@@ -14,6 +14,9 @@ _DINO = _VIT | {"img_size": 56}
 _CONVNEXT = {"dims": [8, 16, 24, 32], "depths": [1, 2, 1, 1]}
 _RESNET = {"layers": [1, 2, 1, 1], "channels": [8, 16, 16, 32]}
 _BACKBONE = {"num_classes": 0}
+_CLASSIFIER = {"num_classes": 1000}
+# fp32 cannot hold the positions on a grid of three patches, so each library rounds them in its own way.
+_DINOV3 = _VIT | {"global_pool": "token", "pretrained_cfg_overlay": {"input_size": (3, 48, 48)}}
 
 # name: (family, architecture, arguments)
 NATIVE = {
@@ -26,6 +29,15 @@ NATIVE = {
     "beit": ("beit", "beit_base_patch16_224", _VIT),
     "dinov2": ("dinov2", "vit_small_patch14_dinov2", _DINO),
     "dinov2 swiglu": ("dinov2_with_registers", "vit_giant_patch14_reg4_dinov2", _DINO),
+    "deit3": ("dinov2", "deit3_small_patch16_224", _VIT),
+    "dinov2 with registers and a head": ("dinov2_with_registers", "vit_small_patch14_reg4_dinov2", _DINO | _CLASSIFIER),
+    "clip": ("clip_vision_model", "vit_base_patch32_clip_quickgelu_224", _VIT | {"num_classes": 20}),
+    "clip backbone": ("clip_vision_model", "vit_base_patch16_clip_224", _VIT | _BACKBONE),
+    "siglip": ("siglip_vision_model", "vit_base_patch16_siglip_224", _VIT),
+    "siglip by the average": ("siglip_vision_model", "vit_giantopt_patch16_siglip_gap_256", _VIT),
+    "aimv2": ("aimv2_vision_model", "aimv2_large_patch14_224", _DINO),
+    "dinov3": ("dinov3_vit", "vit_small_patch16_dinov3_qkvb", _DINOV3),
+    "dinov3 swiglu": ("dinov3_vit", "vit_small_plus_patch16_dinov3", _DINOV3),
     "convnext": ("convnext", "convnext_tiny", _CONVNEXT),
     "convnextv2 by convolutions": ("convnextv2", "convnextv2_atto.fcmae_ft_in1k", _CONVNEXT),
     "resnet basic": ("resnet", "resnet18", _RESNET),
@@ -41,6 +53,8 @@ NATIVE = {
 
 def saved(folder, architecture, arguments, **config):
     model = micro.randomised(architecture, **arguments)
+    if "clip" in architecture and 0 < model.num_classes < 1000:
+        model.head.bias.detach().zero_()  # as in CLIP's projection
     folder.mkdir()
     save_for_hf(model, str(folder), model_config=config, safe_serialization=True)
     return model

@@ -28,7 +28,8 @@ def released(tmp_path_factory):
     def release(name):
         if name not in made:
             model = variants.saved(root / name, *NATIVE[name][1:])
-            result = pipeline.run(root / name, out=root / "releases", skip=["evaluate"], dry_run=True)
+            options = {"format": "transformers"} if name == "clip" else {}  # A folder's head is no known projection.
+            result = pipeline.run(root / name, out=root / "releases", skip=["evaluate"], dry_run=True, **options)
             size = json.loads((root / name / "config.json").read_text())["pretrained_cfg"]["input_size"]
             pixels = torch.randn(2, *size, generator=torch.Generator().manual_seed(1))
             with torch.no_grad():
@@ -36,6 +37,13 @@ def released(tmp_path_factory):
         return made[name]
 
     return release
+
+
+def consumer_of(name, model):
+    """Return the class of Transformers that loads a variant, and the output that must be timm's."""
+    if name == "clip":
+        return "CLIPVisionModelWithProjection", "image_embeds"
+    return ("AutoModelForImageClassification", "logits") if model.num_classes else ("AutoModel", "pooler_output")
 
 
 def test_every_family_has_a_variant():
@@ -47,14 +55,14 @@ def test_a_release_gives_timms_answers_and_every_probe_point_exists(name, releas
     model, pixels, wanted, result = released(name)
     assert (result.format, [check.ok for check in result.verify.checks]) == ("transformers", [True] * 5)
 
-    auto = transformers.AutoModelForImageClassification if model.num_classes else transformers.AutoModel
-    loaded = auto.from_pretrained(result.folder)
+    loader, output_name = consumer_of(name, model)
+    loaded = getattr(transformers, loader).from_pretrained(result.folder)
     assert loaded.config.model_type == NATIVE[name][0]
     with torch.no_grad():
         output = loaded(pixels)
         places = families.of(model).probes(loaded.config.to_dict())
         reached = [tracing.features(one, places, pixels).keys() for one in (model, loaded)]
-    got = output.logits if model.num_classes else output.pooler_output.flatten(1)
+    got = output[output_name].flatten(1)
     torch.testing.assert_close(got, wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
     assert len(places) >= 4
     assert reached[0] == reached[1] == {tracing.OUTPUT, *(place.name for place in places)}
@@ -76,12 +84,11 @@ sys.modules["timm"] = None  # as if it were not installed
 import transformers
 from PIL import Image
 found = {}
-for name, (folder, head, pixels, wanted) in torch.load(sys.argv[1]).items():
-    auto = transformers.AutoModelForImageClassification if head else transformers.AutoModel
-    model, report = auto.from_pretrained(folder, output_loading_info=True)
+for name, (folder, (loader, output), pixels, wanted) in torch.load(sys.argv[1]).items():
+    model, report = getattr(transformers, loader).from_pretrained(folder, output_loading_info=True)
     processed = transformers.AutoImageProcessor.from_pretrained(folder)(Image.new("L", (90, 70)), return_tensors="pt")
     with torch.no_grad():
-        got = model(pixels).logits if head else model(pixels).pooler_output.flatten(1)
+        got = model(pixels)[output].flatten(1)
     close = (got - wanted).abs().max() <= 1e-5 * wanted.abs().max()
     found[name] = [bool(close), processed.pixel_values.shape[1:] == pixels.shape[1:], sum(report.values(), [])]
 print(json.dumps([transformers.__version__[:4], found]))
@@ -92,7 +99,9 @@ def test_transformers_4_without_timm_gives_the_same_answers(released, tmp_path):
     if not (older := Path(sys.prefix) / "transformers4").is_dir():
         pytest.skip("`make test` installs Transformers 4")
     cases = {name: released(name) for name in NATIVE}
-    torch.save({n: (str(r.folder), m.num_classes, x, y) for n, (m, x, y, r) in cases.items()}, tmp_path / "cases.pt")
+    torch.save(
+        {n: (str(r.folder), consumer_of(n, m), x, y) for n, (m, x, y, r) in cases.items()}, tmp_path / "cases.pt"
+    )
     printed = outside.python("-c", OLDER, tmp_path / "cases.pt", PYTHONPATH=str(older)).stdout
     assert json.loads(printed.splitlines()[-1]) == ["4.57", {name: [True, True, []] for name in NATIVE}]
 
@@ -101,13 +110,25 @@ def test_transformers_4_without_timm_gives_the_same_answers(released, tmp_path):
     ("architecture", "arguments", "obstacle"),
     [
         ("vit_tiny_r_s16_p8_224", {}, "HybridEmbed"),
-        ("vit_tiny_patch16_224", {"pre_norm": True}, "norm before its first block"),
+        ("vit_tiny_patch16_224", {"pre_norm": True, "init_values": 0.1}, "norm before its first block"),
         ("vit_tiny_patch16_224", {"global_pool": "avg"}, "pools by the average"),
         ("vit_tiny_patch16_224", {"qk_norm": True}, "no place for its blocks.11.attn.q_norm"),
         ("vit_tiny_patch16_224", {"reg_tokens": 2}, "register tokens"),
         ("vit_tiny_patch16_224", {"proj_bias": False}, "has no bias"),
         ("vit_tiny_patch16_224", {"act_layer": "relu"}, "ReLU"),
-        ("deit3_small_patch16_224", {}, "LayerScale"),
+        ("vit_base_patch32_clip_224", {"dynamic_img_size": True, "img_size": 256}, "resamples its position"),
+        ("deit3_small_patch16_224", {"global_pool": "avg"}, "pools by the average"),
+        ("vit_base_patch32_clip_224", {"global_pool": "avg"}, "pools by the average"),
+        ("vit_base_patch32_clip_224", {"no_embed_class": True}, "class token has no position"),
+        ("vit_base_patch32_clip_224", {"qkv_bias": False}, "qkv has no bias"),
+        ("vit_base_patch16_siglip_224", {"num_classes": 10}, "another head"),
+        ("vit_base_patch16_siglip_gap_224", {"fc_norm": True}, "no norm after its last block"),
+        ("vit_base_patch16_siglip_gap_224", {"global_pool": "max"}, "pools by max"),
+        ("aimv2_large_patch14_224", {"qkv_bias": True}, "no place for its blocks.23.attn.qkv.bias"),
+        ("aimv2_large_patch14_224", {"class_token": True}, "no place for its cls_token"),
+        ("vit_small_patch16_dinov3", {}, "pools by the average"),
+        ("vit_small_patch16_lingbot", {"rope_grid_offset": 1.0}, "another grid"),
+        ("vit_small_patch16_lingbot", {"use_abs_pos_emb": True}, "no place for its pos_embed"),
         ("deit_tiny_distilled_patch16_224", {"num_classes": 0}, "needs a head"),
         ("beit_base_patch16_224", {"use_shared_rel_pos_bias": True}, "RelativePositionBias"),
         ("convnext_atto", {"norm_eps": 1e-5}, "epsilon is 1e-05"),

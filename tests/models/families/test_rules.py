@@ -3,7 +3,8 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.models.families.rules import Drop, Rename, RuleError, Split, backward, forward
+from pipeline.models.families.rules import Constant, Drop, Join, Rename, RuleError, Split, backward, forward
+from pipeline.models.families.structure import NotRepresentableError
 
 RULES = (
     Rename("down.{s+1}.*", "stage.{s}.down.*"),
@@ -38,6 +39,23 @@ def test_backward_undoes_forward_in_any_order(names, random):
     assert all(torch.equal(returned[name], source[name]) for name in source)
 
 
+@given(st.lists(st.integers(1, 5), min_size=1, max_size=4))
+def test_joined_tensors_keep_their_order_and_come_apart_again(lengths):
+    source = {f"part{n}": torch.arange(length) + 10 * n for n, length in enumerate(lengths)}
+    rules = [Join({key: len(tensor) for key, tensor in source.items()}, "whole")]
+    moved = forward(rules, dict(reversed(source.items())))
+    assert moved["whole"].tolist() == [value for tensor in source.values() for value in tensor.tolist()]
+    assert {k: t.tolist() for k, t in backward(rules, moved).items()} == {k: t.tolist() for k, t in source.items()}
+
+
+def test_a_constant_is_left_out_only_while_it_has_its_value():
+    rules = [Constant("bias", "zero", lambda: torch.zeros(6))]
+    assert forward(rules, {"bias": torch.zeros(6)}) == {}
+    assert backward(rules, {})["bias"].tolist() == [0] * 6
+    with pytest.raises(NotRepresentableError, match="its bias is not zero"):
+        forward(rules, {"bias": ROWS})
+
+
 @given(keys, st.integers(0, 20), st.sampled_from(["x", ".", "\n", "٣", "-", " "]))
 def test_a_key_with_a_stray_character_is_never_matched(key, position, stray):
     with pytest.raises(RuleError, match="no rules account for"):
@@ -52,6 +70,8 @@ def test_a_key_with_a_stray_character_is_never_matched(key, position, stray):
         (forward, RULES, {"block.0.0.qkv.bias": ROWS[:5]}, "do not split into 3"),
         (forward, (Rename("a.*", "b.*"), Drop("a.bias", "")), {"a.bias": ROWS}, "2 rules account for a.bias"),
         (forward, (Rename("a", "c"), Rename("b", "c")), {"a": ROWS, "b": ROWS}, "two tensors map to c"),
+        (forward, (Join({"a": 6, "b": 6}, "c"),), {"a": ROWS}, "b is missing"),
+        (backward, (Join({"a": 2, "b": 2}, "c"),), {"c": ROWS}, "c has 6 rows, and its parts have 4"),
         (backward, RULES, {"other": ROWS}, "no rules account for other"),
         (backward, RULES, {"l.0.0.q.bias": ROWS, "l.0.0.v.bias": ROWS}, "l.0.0.k.bias is missing"),
         (backward, (Rename("a", "b"), Rename("a", "c")), {"b": ROWS, "c": ROWS}, "two tensors map back to a"),
