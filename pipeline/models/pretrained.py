@@ -33,7 +33,8 @@ def _quietly() -> Iterator[None]:
 
 def config(folder: Path) -> Any:
     """Return the folder's config, as `AutoConfig` loads it."""
-    return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_BUILT_IN_ATTENTION)
+    with _quietly():
+        return transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False, **_BUILT_IN_ATTENTION)
 
 
 def image_size(config: Any) -> tuple[int, int] | None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from pipeline.core.cache import Cache
-from pipeline.core.errors import InputError, UnknownRepoError
+from pipeline.core.errors import InputError, RefusedError, UnknownRepoError
 from pipeline.core.filenames import CONFIG, WEIGHTS
 from pipeline.core.files import File
 from pipeline.hub import download
@@ -56,7 +56,7 @@ def files(origin: Origin, work: Path) -> ModelFiles:
     if not (repo and commit):
         found = {Path(str(origin.url)).name: download.from_url(str(origin.url), work)}
     elif origin.is_tag:
-        name = next((name for name in _TAG_WEIGHTS if download.file_if_present(repo, commit, name)), WEIGHTS)
+        name = _weights_of_tag(repo, commit)
         found = {name: download.weights(repo, commit, name)}
     else:
         found = {
@@ -64,6 +64,15 @@ def files(origin: Origin, work: Path) -> ModelFiles:
         }
     folder = next(iter(found.values())).path.parent
     return ModelFiles(folder=folder, files=found, timm_name=origin.id if origin.is_tag else None)
+
+
+def _weights_of_tag(repo: str, commit: str) -> str:
+    """Return the name of the weights in a tag's repo. If it has none, return the usual name for the error to give."""
+    try:
+        return next((name for name in _TAG_WEIGHTS if download.file_if_present(repo, commit, name)), WEIGHTS)
+    except RefusedError:  # A mirror's 404 does not say that only the file is missing, but its listing does.
+        listed = download.list_files(repo, commit)
+        return next((name for name in _TAG_WEIGHTS if name in listed), WEIGHTS)
 
 
 def cached_files(origin: Origin, cache: Cache) -> ModelFiles:
