@@ -5,7 +5,7 @@
     PYTHONPATH=. python benchmarks/sweep.py dinov2 ...     # every distinct network of these families
     PYTHONPATH=. python benchmarks/sweep.py resnet18 ...   # these tags
 
-A Vision Transformer past --max-gb or --max-gmacs is verified with all its widths and settings but only two blocks,
+A Vision Transformer past --max-gb or --max-gmacs is verified with all its widths and settings but fewer blocks,
 and its line says so. Each network runs in a process of its own. It needs Linux, and downloads nothing.
 """
 
@@ -24,6 +24,7 @@ from typing import NamedTuple
 
 import psutil
 import timm
+import torch
 import transformers
 
 from pipeline import recipe
@@ -38,7 +39,6 @@ from pipeline.sources import kinds, timm_registry
 from tests.support import micro
 
 SLACK = 300e6  # bytes that a conversion may need beyond three times the weights
-FEWER_BLOCKS = 2
 
 
 class Network(NamedTuple):
@@ -90,14 +90,14 @@ def plan(network, limits):
         return {} if fits else {"result": "too large"}
     if fits and (conversion.multiply_adds(model, list(network.input_size)) or 0) <= limits.max_gmacs * 1e9:
         return {}
-    return {"blocks": f"{FEWER_BLOCKS} of {len(model.blocks)}"}
+    return {"blocks": f"{limits.blocks} of {len(model.blocks)}"}
 
 
-def write_model(tag, work, shortened):
+def write_model(tag, work, blocks):
     """Write random weights for a tag. A shortened network also needs a config, since the registry lacks it."""
     blueprint = blueprint_of_tag(tag)
-    if shortened:
-        blueprint = blueprint.model_copy(update={"model_args": {"depth": FEWER_BLOCKS}})
+    if blocks:
+        blueprint = blueprint.model_copy(update={"model_args": {"depth": blocks}})
         timm_writer.write_json(work / CONFIG, timm_writer.config(blueprint, []))
     model = micro.randomise(timm_model.build(blueprint, "cpu"))
     if (family := families.known().get(format_of(tag).family)) and family.projects and model.num_classes:
@@ -123,7 +123,7 @@ def prove(tag, work, shortened):
     if not all(check.ok for check in verified.checks):
         raise VerificationError(verified)
     weights, peak = 4 * configured.parameters, memory("VmHWM") - before
-    # The bound is for whole networks, since two blocks have all of the feature maps and few of the weights.
+    # The bound is for whole networks, since a few blocks have all of the feature maps and few of the weights.
     result = "ok with fewer blocks" if shortened else "ok" if peak <= 3 * weights + SLACK else "over its memory"
     return {"format": source.format, "family": source.family, "weights": weights, "peak": peak, "result": result}
 
@@ -133,13 +133,25 @@ def alone(function, *args):
         return pool.submit(function, *args).result()
 
 
-def attempt(tag, shortened):
+def attempt(tag, blocks):
+    """Verify a tag, with this number of blocks if one is given."""
     with tempfile.TemporaryDirectory() as work:
         try:
-            alone(write_model, tag, Path(work), shortened)
-            return alone(prove, tag, Path(work), shortened)
+            alone(write_model, tag, Path(work), blocks)
+            return alone(prove, tag, Path(work), bool(blocks))
         except Exception as error:
             return {"result": "failed", "error": str(error)[:700]}
+
+
+def warm_up():
+    """Verify a tiny model here, so that no network's process repeats the libraries' imports or counts their memory."""
+    transformers.TimmWrapperModel  # noqa: B018 (imports)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # A pool of threads would not survive the forks.
+    with tempfile.TemporaryDirectory() as work:
+        write_model("test_vit.r160_in1k", Path(work), None)
+        prove("test_vit.r160_in1k", Path(work), False)
+    torch.set_num_threads(threads)
 
 
 def earlier_lines(results):
@@ -151,8 +163,7 @@ def earlier_lines(results):
 
 def main(options):
     networks = sorted(network for asked in options.what for network in alone(choose, asked))
-    # Import these once, so that no network's process has to, and no import counts as its memory.
-    transformers.pipeline, transformers.AutoImageProcessor, transformers.TimmWrapperModel  # noqa: B018
+    warm_up()
     earlier, counts = earlier_lines(options.results), Counter()
     for network in networks:
         start = time.monotonic()
@@ -160,7 +171,7 @@ def main(options):
         if (done := earlier.get(network.tag)) and ("blocks" in line or "blocks" not in done):
             line = done
         else:
-            line |= {} if "result" in line else attempt(network.tag, "blocks" in line)
+            line |= {} if "result" in line else attempt(network.tag, options.blocks if "blocks" in line else None)
             line["seconds"] = round(time.monotonic() - start)
             if options.results:
                 with options.results.open("a") as results:
@@ -177,5 +188,6 @@ if __name__ == "__main__":
     parser.add_argument("what", nargs="+", help="formats, families or tags")
     parser.add_argument("--max-gb", type=float, default=16, help="the most memory to plan for (default: 16)")
     parser.add_argument("--max-gmacs", type=float, default=float("inf"), help="the most multiply-adds, in billions")
+    parser.add_argument("--blocks", type=int, default=2, help="how many a shortened network keeps (default: 2)")
     parser.add_argument("--results", type=Path, help="a file that keeps the lines; what it has verified is not rerun")
     sys.exit(main(parser.parse_args()))

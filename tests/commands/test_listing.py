@@ -16,7 +16,7 @@ def listed():
 
 def test_every_tag_is_listed_and_enough_are_native(listed):
     assert set(listed) == {tag for tag in timm.list_pretrained() if "micro" not in tag}
-    assert Counter(tag.format for tag in listed.values())["transformers"] >= 350
+    assert Counter(tag.format for tag in listed.values())["transformers"] >= 500
 
 
 def test_what_it_says_is_what_a_run_does(listed):

@@ -136,7 +136,7 @@ _QUICK = ("swinv2", "convnext", "dinov2 swiglu", "resnet bottleneck backbone")
 @pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in _QUICK else pytest.mark.slow) for n in NATIVE])
 def test_every_family_exports(name, hub, tmp_path, capfd):
     variants.saved(tmp_path / "model", *NATIVE[name][1:])
-    result = pipeline.run(tmp_path / "model", export=EXPORTS, skip=["evaluate"])
+    result = pipeline.run(tmp_path / "model", export=EXPORTS, skip=["evaluate"], format="transformers")
     assert [(one.ok, one.max_diff < 1e-4) for one in result.export] == [(True, True)] * len(EXPORTS)
     exported = pipeline.read_ncnn(result.folder / "ncnn" / "model.param")
     assert (exported.inputs, exported.outputs) == ([ncnn.INPUT], [ncnn.OUTPUT])

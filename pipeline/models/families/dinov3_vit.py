@@ -50,6 +50,8 @@ def rules(model: Any) -> list[Rule]:
 
 def config(model: Any) -> Config:
     """Return the Transformers config of a timm DINOv3, or raise `NotRepresentableError`."""
+    difference = "it pools by the average, and Transformers by the class token, as timm does with global_pool=token"
+    require(model.global_pool != "avg", difference)
     vit.require_pooling(model, "token")
     rope, block = model.rope, model.blocks[0]
     grid = (rope.rotate_half, rope.normalize_coords, rope.grid_offset, rope.grid_indexing, rope.min_period)

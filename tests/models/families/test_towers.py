@@ -16,7 +16,7 @@ import pipeline
 from pipeline.models import conversion
 from tests.support import faults, micro, variants
 from tests.support.cards import run_snippets
-from tests.support.loopback import USER
+from tests.support.loopback import USER, RefusalError
 from tests.support.variants import NATIVE
 
 TINY_CLIP = "vit_xsmall_patch16_clip_224.tinyclip_yfcc15m"
@@ -43,7 +43,14 @@ def test_a_tag_with_only_open_clips_file_gives_timms_embedding_as_its_card_says(
     model = micro.randomised(TINY_CLIP)
     model.head.bias.detach().zero_()
     hub.add(f"timm/{TINY_CLIP}", {"open_clip_model.safetensors": save(in_open_clips_layout(model))})
-    run = cli(TINY_CLIP, "--skip", "evaluate", "--repo", f"{USER}/clip")
+
+    def as_a_mirror(method, path):
+        if path.endswith("/model.safetensors") and path.startswith("/timm/"):
+            raise RefusalError(404)  # without the code that says what is missing
+
+    assert cli(TINY_CLIP, "--skip", "evaluate", "--until", "fetch").status == 0
+    hub.before = as_a_mirror
+    run = cli(TINY_CLIP, "--refresh", "--skip", "evaluate", "--repo", f"{USER}/clip")
     assert (run.status, run.json["format"]) == (0, "transformers")
 
     scopes = run_snippets(hub.repos[f"{USER}/clip"].files["README.md"].decode())
@@ -120,3 +127,15 @@ def test_clip_gets_timms_activation_and_a_warning_where_training_had_another(tag
 def test_a_fine_tuned_clip_classifier_stays_in_timms_format():
     described = variants.described("vit_base_patch32_clip_224.openai_ft_in1k")
     assert (described.format, "classifies the class token" in described.reason) == ("timm", True)
+
+
+def test_a_dinov3_tags_file_is_native_when_it_pools_by_the_class_token(cli, hub):
+    tag, sizes = "vit_small_patch16_dinov3.lvd1689m", {"embed_dim": 24, "depth": 2, "num_heads": 2}
+    assert "global_pool=token" in variants.described(tag).reason
+    micro.serve(hub, tag, model := micro.randomised(tag, global_pool="token", **sizes))
+    arguments = [f"--model-arg={key}={value}" for key, value in (sizes | {"global_pool": "token"}).items()]
+    run = cli(f"hf://timm/{tag}/model.safetensors", "--arch", tag, *arguments, "--skip", "evaluate")
+    assert (run.status, run.json["format"]) == (0, "transformers")
+    pixels = torch.randn(1, 3, 256, 256, generator=torch.Generator().manual_seed(0))
+    got = transformers.AutoModel.from_pretrained(run.json["folder"])(pixels).pooler_output
+    torch.testing.assert_close(got, model(pixels), rtol=0, atol=1e-5)
