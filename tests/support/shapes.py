@@ -1,4 +1,4 @@
-"""Photos with a red, a green or a blue square, or several, which a tiny network learns in a second but not perfectly."""
+"""Photos with any of a red, a green and a blue square, which a tiny network learns in a second but not fully."""
 
 import io
 from pathlib import Path
