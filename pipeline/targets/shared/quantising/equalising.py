@@ -27,10 +27,10 @@ def equalise(graph: Any, layers: list[Layer], inputs: dict[Layer, Channels]) -> 
         if all(node.op_type == "Conv" and node.name in by_name for node in makers + readers):
             making, reading = ([by_name[node.name] for node in nodes] for nodes in (makers, readers))
             _equalise_convolutions(graph, making, reading, inputs)
-    values = values_of(graph)
+    named_values = values_of(graph)
     for name in dict.fromkeys(layer.input for layer in layers if not layer.is_convolution):
         reading = [layer for layer in layers if layer.input == name and not layer.is_convolution]
-        _equalise_products(graph, values[name], reading, inputs)
+        _equalise_products(graph, named_values[name], reading, inputs)
 
 
 def _linked_values(graph: Any, layers: list[Layer]) -> Iterator[list[Any]]:

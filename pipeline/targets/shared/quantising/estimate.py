@@ -4,7 +4,8 @@ An answer changes when the error exceeds its margin, which is its lead over a ri
 few dozen would mostly give zero or one by chance. So the estimate multiplies two things to which many photos
 contribute: how densely the margins lie near zero, and how far the error moves a margin on average.
 
-Only a changed answer can be lost, and some changes are gains, so this errs on the safe side.
+Only a changed answer can be lost, and some changes are gains, so for logits this errs on the safe side. For embeddings
+it is only a guide, since their answers depend on the other photos of a dataset.
 """
 
 from typing import Literal

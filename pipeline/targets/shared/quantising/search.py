@@ -1,5 +1,6 @@
 """Searches for the fastest int8 form of an ONNX file that stays within a budget of changed answers."""
 
+import math
 import shutil
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from pipeline.core.errors import InputError
+from pipeline.targets.base import ExportError
 from pipeline.targets.shared.quantising import estimate, network, running, sensitivity, writing
 from pipeline.targets.shared.quantising.estimate import Kind
 from pipeline.targets.shared.quantising.layers import Layer
@@ -18,7 +20,7 @@ FEWEST_PHOTOS = 8
 
 _CALIBRATION_PHOTOS, _TRIAL_PHOTOS, _SENSITIVITY_PHOTOS = 64, 48, 4  # at most
 _USABLE_SHARE = 0.75  # of the budget. The rest is left for the chance in a score on a few hundred photos.
-_AIM = 0.9  # The next trial aims at this share of the limit, since its error is only predicted.
+_AIM = 0.9  # A trial aims at this share of the limit, since its error is only predicted, and lower after a miss.
 _SAFER = 0.7  # Each choice is expected to change at most this share of the answers that the one before it changes.
 _LEAST_SAVING = 0.02  # of the work. Less than this is not worth the error.
 # Of the layers in float, the smallest are stored in fp16, up to a share of all weights, and the others in 8 bits.
@@ -34,7 +36,7 @@ class Choice:
     dynamic_layers: int  # linear layers in integers, with ranges from each input
     float_layers: int
     float_layers_in_8_bits: int  # The weights of the other float layers are stored in fp16.
-    expected_changes: float  # the percentage of answers, which is an upper bound on the points lost
+    expected_changes: float  # the percentage of answers, which is held against the budget in points
     work: float  # counted for the layers alone, as a share of the original's
 
     @property
@@ -48,7 +50,7 @@ class Choice:
         layers = self.static_layers + self.dynamic_layers + self.float_layers
         kinds = [name for name, count in (("static", self.static_layers), ("dynamic", self.dynamic_layers)) if count]
         if not kinds:
-            return f"8-bit weights in {self.float_layers_in_8_bits} of {layers} layers, all computed in float"
+            return f"weights only, in 8 bits for {self.float_layers_in_8_bits} of {layers} layers; all run in float"
         return f"per-channel {' and '.join(kinds)} int8, with {self.float_layers} of {layers} layers left in float"
 
 
@@ -72,7 +74,7 @@ def choices(
         )
     with TemporaryDirectory(dir=int8_file.parent) as scratch:
         trials = _Trials(fp32_file, Path(scratch, "trial", int8_file.name), pixels, kind)
-        limit = _USABLE_SHARE * max_drop
+        limit, aim, last_yielded = _USABLE_SHARE * max_drop, _AIM, math.inf
         integer, fp16_shares = trials.network.fastest, list(_FP16_SHARES)
         while fp16_shares:
             if trials.saving(integer) < _LEAST_SAVING:
@@ -80,14 +82,16 @@ def choices(
             else:
                 fp16_share = _FP16_SHARES[0 if integer == trials.network.fastest else 1]
             choice = trials.attempt(integer, fp16_share)
-            if choice.expected_changes <= limit or not fp16_shares:
+            changes = choice.expected_changes
+            if changes < last_yielded and (changes <= limit or not fp16_shares):
                 for file in sorted(trials.file.parent.iterdir(), reverse=True):
                     file.replace(int8_file.with_name(file.name))
                 yield choice
-                limit = _SAFER * choice.expected_changes
+                limit, aim, last_yielded = _SAFER * changes, _AIM, changes
             if integer:
                 # Changes grow with the error's size, and the layers' squared errors add up.
-                integer = trials.retreat(integer, (_AIM * limit / choice.expected_changes) ** 2 if limit else 0.0)
+                integer = trials.retreat(integer, (aim * limit / changes) ** 2 if changes else 0.0)
+                aim *= _AIM
 
 
 class _Trials:
@@ -95,11 +99,13 @@ class _Trials:
 
     def __init__(self, fp32_file: Path, file: Path, pixels: Sequence[np.ndarray], kind: Kind) -> None:
         self.file, self._scratch, self._pixels, self._kind = file, file.parent.parent, pixels, kind
-        # The photos may be sorted by class. The generator is the old one, whose numbers numpy never changes.
+        # The photos may be sorted by class. numpy never changes the numbers of this generator.
         order = np.random.RandomState(0).permutation(len(pixels)).tolist()
         calibration = order[-min(_CALIBRATION_PHOTOS, len(order) // 2) :]
         self._tried_on = order[: min(_TRIAL_PHOTOS, len(order) - len(calibration))]
         self._original = running.outputs(fp32_file, self._photos(order))
+        if not np.isfinite(self._original).all():
+            raise ExportError("its fp32 outputs are not finite on some photos")
         self.network = network.prepare(fp32_file, lambda: self._photos(calibration), self._scratch)
 
     def saving(self, integer: frozenset[Layer]) -> float:

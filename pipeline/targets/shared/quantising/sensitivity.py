@@ -75,7 +75,7 @@ def _with_switches(network: Network, layers: list[Layer]) -> Any:
 
 
 def _rounding_if(condition: Any, value: Any, limits: Range | None, name: str) -> Any:
-    """Return a node that rounds the value to 8 bits if the condition holds. Without limits, it takes the value's own."""
+    """Return a node that rounds the value to 8 bits if the condition holds. Without limits, the range is dynamic."""
     if limits is None:
         nodes = [ir.node("DynamicQuantizeLinear", [value], outputs=[ir.val(f"{name}/{part}") for part in "qsz"])]
         quantised = list(nodes[0].outputs)
