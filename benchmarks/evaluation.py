@@ -68,7 +68,7 @@ def validate(options: argparse.Namespace, photos: Path, cores: int, work: Path) 
     script = "import timm.data; print(*timm.data.ImageNetInfo().label_names(), sep='\\n', file=open('map.txt', 'w'))"
     harness.measure(["-c", script], work)
     data = ["--data-dir", str(photos), "--class-map", str(work / "map.txt"), "--workers", str(cores)]
-    speed = ["--amp"] if options.device == "cuda" else ["--batch-size", "8"]
+    speed = ["--amp", "--channels-last", "--pin-mem"] if options.device == "cuda" else ["--batch-size", "8"]
     model = ["--model", options.model, "--pretrained", "--device", options.device]
     return Case([str(options.validate.resolve()), *data, *speed, *model])
 

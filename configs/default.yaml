@@ -27,8 +27,10 @@ configure:
   input_shapes: null    # Each input of an ncnn model and its shape, without a batch.
 
 export:
-  formats: []           # Add exports: onnx, ncnn.
+  formats: []           # Add exports: ncnn, onnx, onnx-fp16, onnx-int8, web.
   ncnn_storage: fp32    # fp16 halves ncnn's weights.
+  max_drop: 1.0         # The most points of the leading metric that a smaller export may lose.
+  latency: false        # Show this machine's latencies on the card, whose bytes then vary.
   images: 200           # The most photos on which each export is compared with the model.
 
 evaluate:

@@ -114,8 +114,14 @@ def evaluate(model: StrPath, **options: Any) -> Evaluation:
 
     settings, table = recipe.load(*layers("evaluate", options)), options.get("predictions")
     predictions = Path(table).expanduser() if table else None
+    export = os.fspath(options["export"]) if options.get("export") else None
     return evaluate.run(
-        os.fspath(model), settings, _cache(options), label_set=options.get("labels"), predictions=predictions
+        os.fspath(model),
+        settings,
+        _cache(options),
+        label_set=options.get("labels"),
+        predictions=predictions,
+        export=export,
     )
 
 

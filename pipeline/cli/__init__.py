@@ -64,7 +64,8 @@ def run(sources: tuple[str, ...], as_json: bool, **options: Any) -> None:
 def evaluate(model: str, as_json: bool, **options: Any) -> None:
     """Score MODEL by the metrics of its task, through its own preprocessing.
 
-    MODEL is a Hub repo, a folder in Transformers' or timm's format, or a timm name.
+    MODEL is a Hub repo, a folder in Transformers' or timm's format, a timm name, or an exported file within a
+    repo or a folder.
     """
     from pipeline.commands.records import Unscored
 

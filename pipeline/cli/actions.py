@@ -48,6 +48,10 @@ def write(results: Sequence[Outcome]) -> None:
         if isinstance(result, Result) and result.publish
     ]
     _append("GITHUB_STEP_SUMMARY", [*(f"| {' | '.join(row)} |" for row in rows), "", *links, ""])
+    for result in results:
+        if isinstance(result, Result) and (ways := summary.way_rows(result)):
+            cells = [ways[0], ("---",) * len(ways[0]), *(map(escape, row) for row in ways[1:])]
+            _append("GITHUB_STEP_SUMMARY", [escape(result.source), "", *(f"| {' | '.join(r)} |" for r in cells), ""])
 
     per_result = [_outputs(result) for result in results]
     outputs = (per_result[0] if len(per_result) == 1 else {}) | {"results": json.dumps(per_result)}

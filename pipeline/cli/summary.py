@@ -160,6 +160,7 @@ def _release_rows(result: Result) -> Rows:
         yield export.format, f"{'ok' if export.ok else 'FAILED'}: {export.detail}"
     if result.evaluate:
         yield from _score_rows(result.evaluate, result.gate, smoke_test=result.smoke_test)
+    yield from (("" if n else "ways", line) for n, line in enumerate(_aligned(way_rows(result))))
     if result.folder:
         yield "folder", _display_path(result.folder)
     if published := result.publish:
@@ -173,6 +174,18 @@ def _release_rows(result: Result) -> Rows:
     if result.ok:
         for stage, reason in result.skipped.items():
             yield stage, f"skipped: {reason}"
+
+
+def way_rows(result: Result) -> list[tuple[str, ...]]:
+    """Return the cells of the table of the ways to run a release, with its header, or no rows without an export."""
+    rows: list[tuple[str, ...]] = []
+    for way in result.ways or ():
+        leading = next(iter(way.metrics.items()), None)
+        score = f"{leading[0]} {leading[1]:.1f}%" if leading else ""
+        changed = f"{way.changed} of {way.images}" if way.images else ""
+        latency = f"{way.latency_ms:.3g} ms" if way.latency_ms else ""
+        rows.append((way.title, f"{way.bytes / 1e6:.1f} MB", score, changed, latency))
+    return [("Runtime", "Size", "Score", "Changed", "One photo"), *rows] if rows else []
 
 
 def _dry_run_rows(changes: Changes) -> Rows:

@@ -4,6 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from pipeline.commands import exported
 from pipeline.commands.records import Evaluation
 from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
@@ -19,7 +20,15 @@ from pipeline.stages import evaluate
 from pipeline.tasks.base import Labels
 
 
-def run(name: str, recipe: Recipe, cache: Cache, *, label_set: str | None, predictions: Path | None) -> Evaluation:
+def run(
+    name: str,
+    recipe: Recipe,
+    cache: Cache,
+    *,
+    label_set: str | None,
+    predictions: Path | None,
+    export: str | None = None,
+) -> Evaluation:
     """Score the model that the user calls `name`. A failed gate raises an error that carries the result."""
     if label_set is not None and (label_set := label_set.lower()) not in LABEL_SETS:
         raise InputError(f"There is no label set named {label_set}.", f"Give --labels one of: {', '.join(LABEL_SETS)}.")
@@ -27,11 +36,17 @@ def run(name: str, recipe: Recipe, cache: Cache, *, label_set: str | None, predi
         if predictions:
             prediction_file.require_writable(predictions)
         dataset = sampling.locate_dataset(recipe, cache)
-        found = fetching.pin(resolving.identify_model(name, cache), recipe.fetch.revision)
+        in_export = exported.locate(name, export, recipe.fetch.revision, cache)
+        found = (
+            in_export.origin
+            if in_export
+            else fetching.pin(resolving.identify_model(name, cache), recipe.fetch.revision)
+        )
         given = {"label_set": label_set, "resolution": recipe.configure.resolution}
-        model = fetching.cached_files(found, cache).model_copy(update=given)
+        model = (in_export.settings if in_export else fetching.cached_files(found, cache)).model_copy(update=given)
         model = model.model_copy(update={"head": _head(model, recipe.configure.task, cache)})
-        evaluated = evaluate.score(model, sampling.choose_photos(dataset, recipe, cache, model.head), recipe, cache)
+        sample = sampling.choose_photos(dataset, recipe, cache, model.head)
+        evaluated = in_export.score(model, sample, cache) if in_export else evaluate.score(model, sample, recipe, cache)
         if predictions:
             prediction_file.write(predictions, evaluated.predictions)
 

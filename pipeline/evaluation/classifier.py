@@ -9,6 +9,7 @@ import torch
 from pipeline import tasks
 from pipeline.core.errors import InputError
 from pipeline.core.library_errors import explained
+from pipeline.evaluation.inference.layers import Layer
 from pipeline.models import folders, labels, probes
 from pipeline.models.families import rules, swin
 from pipeline.models.folders.base import ModelFolder, Transform, output_of
@@ -30,25 +31,37 @@ class Classifier:
     probe_logits: torch.Tensor
 
 
-def load(model: ModelFiles) -> Classifier:
-    """Load the model and run it once. Refuse one with more or fewer names than outputs."""
+def load(model: ModelFiles, forward: Layer | None = None) -> Classifier:
+    """Load the model and run it once. Refuse one with more or fewer names than outputs.
+
+    With a `forward` pass from elsewhere, such as an export's, only its preprocessing and its labels are loaded.
+    """
     with explained(
         f"The model in {model.folder} does not load and run as a model of images",
         "Give a Transformers or timm model of RGB photos, with its processor.",
     ):
         folder = folders.of(model)
         folder.require_safe()
-        module, transform = folder.load(), folder.transform()
-        probe = probes.batch(transform)
+        module, transform = None if forward else folder.load(), folder.transform()
+        probe, head = probes.batch(transform), model.head or head_of(folder, None)
         with torch.no_grad():
-            logits = output_of(module(probe))
-        head = model.head or head_of(folder, None)
+            logits = output_of(module(probe)) if module is not None else None
+    if forward:  # Its failure is the export's, and not that of the folder.
+        logits = forward(probe)
+    assert logits is not None
     if head.outputs not in (0, logits.shape[-1]):
         raise InputError(
             f"The model has {logits.shape[-1]:,} outputs, and its config has {head.outputs:,} classes.",
             "Correct its labels.",
         )
-    return Classifier(module, transform, head, _swin_weights(folder, module) if head.outputs else None, probe, logits)
+    return Classifier(
+        module,
+        transform,
+        head,
+        _swin_weights(folder, module) if module is not None and head.outputs else None,
+        probe,
+        logits,
+    )
 
 
 def head_of(folder: ModelFolder, task: str | None) -> Labels:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -14,7 +13,9 @@ from timm import data
 from torchvision.transforms import functional
 
 from pipeline.core import machine_failures
+from pipeline.core.errors import InputError
 from pipeline.core.progress import log
+from pipeline.core.text import natural
 from pipeline.evaluation import classifier, outcome_file, plausibility
 from pipeline.evaluation.photos import readers, selection, subset
 from pipeline.evaluation.pixels import decoding
@@ -87,12 +88,8 @@ def _other_order(names: Sequence[str], answers: Sequence[Answer], expected: Expe
 def _orders(names: Sequence[str], answers: Sequence[Answer]) -> Iterator[tuple[str, list[int]]]:
     """Yield other orders, each as words and as the class that each output would stand for."""
     places = list(range(len(names)))
-
-    def natural(place: int) -> list[int | str]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", names[place].lower())]
-
     yield "sorted as torchvision sorts class folders", sorted(places, key=names.__getitem__)
-    yield "sorted as timm sorts class folders", sorted(places, key=natural)
+    yield "sorted as timm sorts class folders", sorted(places, key=lambda place: natural(names[place]))
     yield "moved up by one", places[1:] + places[:1]
     yield "moved down by one", places[-1:] + places[:-1]
     # Any order can be read from the answers, but only an output that several photos agree on counts as evidence.
@@ -124,7 +121,11 @@ def _other_preprocessing(
     photos, measured = [every[place] for place in places], [answers[place] for place in places]
     encoded = zip(photos, readers.read(sample.dataset, photos), strict=True)
     images = [decoding.decode(photo.id, decoding.content(photo.id, content)) for photo, content in encoded]
-    module, best = classifier.load(model).module.to(chosen := devices.choose(device)), None
+    try:
+        chosen = devices.choose(device)
+    except InputError:  # Ray's driver may lack the GPU that its worker scored on.
+        chosen = torch.device("cpu")
+    module, best = classifier.load(model).module.to(chosen), None
     for remedy, other, swapped in _rivals(steps):
         with devices.full_precision(), suppress(_DoesNotRunError):
             batches = (

@@ -14,6 +14,8 @@ from pipeline.models.records import ModelFiles
 
 if TYPE_CHECKING:
     from pipeline.evaluation.inference.engines import Engine
+    from pipeline.evaluation.scoring import RunOnFiles
+    from pipeline.models.folders.base import Transform
 
 
 def score(
@@ -24,17 +26,30 @@ def score(
     device: str,
     precision: str,
     engine: Engine | None = None,
+    transform: Transform | None = None,
 ) -> Evaluated:
     """Score the model, and write its predictions into `work`.
 
-    An `engine`, such as that of an export, replaces the model's forward pass. Its preprocessing and labels stay.
+    An `engine`, such as that of an export, replaces the model's forward pass. A `transform` replaces its preprocessing.
     """
-    guessed = _guess_preprocessing(model)
+    guessed = None if transform else _guess_preprocessing(model)
     direct = guessed if guessed and len(guessed.mean) == 3 else None
     with Feed(sample.dataset, selection.photos_of(sample), direct, cache) as feed:
         from pipeline.evaluation import report, scoring
 
-        scored = scoring.answer_photos(model, sample, feed, device, precision, engine)
+        scored = scoring.answer_photos(model, sample, feed, device, precision, engine, transform)
+    contents.require_same(sample, feed.hashes)
+    return report.write(work, sample, feed, scored)
+
+
+def score_from_files(
+    work: Path, cache: Cache, model: ModelFiles, sample: Sample, name: str, precision: str, run: RunOnFiles
+) -> Evaluated:
+    """Score a runtime that decodes and resizes the photos itself. `model` gives the labels."""
+    from pipeline.evaluation import report, scoring
+
+    with Feed(sample.dataset, selection.photos_of(sample), None, cache) as feed:
+        scored = scoring.answer_files(model, sample, feed, name, precision, run)
     contents.require_same(sample, feed.hashes)
     return report.write(work, sample, feed, scored)
 

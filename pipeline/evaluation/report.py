@@ -37,7 +37,9 @@ def write(work: Path, sample: Sample, feed: Feed, scored: Scored) -> Evaluated:
     weighted = bool(np.ptp(outcomes.weights)) and head.are_known
     columns: dict[str, Sequence[Any]] = {
         **task.columns(outcomes, hashes),
-        "precision": ["fp32" if exact else scored.engine.precision for exact in outcomes.answers["exact"]],
+        "precision": [
+            "fp32" if exact and scored.rechecks else scored.engine.precision for exact in outcomes.answers["exact"]
+        ],
         **({"weight": [f"{weight:.6g}" for weight in outcomes.weights]} if weighted else {}),
     }
     score = Score(

@@ -68,9 +68,9 @@ def model_and_report(folder: Path, auto_class: str, **settings: Any) -> tuple[An
     return model, report
 
 
-def processor(folder: Path) -> Any:
-    """Return the folder's image processor with the PIL back end, whose pixels equal timm's."""
-    return transformers.AutoImageProcessor.from_pretrained(folder, backend="pil", trust_remote_code=False)
+def processor(folder: Path, backend: str | None = "pil") -> Any:
+    """Return the folder's image processor. The PIL back end's pixels equal timm's, and None is Transformers' default."""
+    return transformers.AutoImageProcessor.from_pretrained(folder, backend=backend, trust_remote_code=False)
 
 
 def pipeline(task: str, folder: Path, device: torch.device) -> Any:

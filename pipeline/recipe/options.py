@@ -28,6 +28,7 @@ _WITHOUT_A_KEY = (
     Option("--until STAGE", "run", "Stop after fetch, configure, convert, verify, export, evaluate or card."),
     Option("--ray ADDRESS", "run", "Work on this Ray cluster. local starts one."),
     Option("--labels SET", "evaluate", "The classes of a model that names none, such as imagenet-1k."),
+    Option("--export FORMAT|FILE", "evaluate", "Score this export of the model, or this ONNX file, in its place."),
     Option("--predictions FILE", "evaluate", "Write each photo's answers to this CSV file."),
     Option("--source-revision REV", "verify", "The commit, tag or branch of SOURCE. --revision is that of MODEL."),
     Option("--refresh", SCORING, "Ignore the cache."),
@@ -48,7 +49,7 @@ def of(command: str) -> list[Option]:
     """Return the options that a command takes."""
     with_a_key = []
     for key, field in settings():
-        default = f"  [default: {field.default}]" if type(field.default) in (str, int) else ""
+        default = f"  [default: {field.default}]" if type(field.default) in (str, int, float) else ""
         with_a_key.append(Option(**field.json_schema_extra, help=field.description + default, key=key))
     return [option for option in (*with_a_key, *_WITHOUT_A_KEY) if option.flag and command in option.commands.split()]
 

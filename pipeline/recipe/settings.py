@@ -96,6 +96,10 @@ class Export(Record):
 
     formats: values.Targets = setting([], f"Add exports: {', '.join(values.TARGETS)}.", "--export FORMAT...")
     ncnn_storage: Annotated[Literal["fp32", "fp16"], ANY_CASE] = setting("fp32", "fp16 halves ncnn's weights.")
+    max_drop: Annotated[float, Field(ge=0, le=100)] = setting(
+        1.0, "The most points of the leading metric that a smaller export may lose.", "--max-drop POINTS"
+    )
+    latency: bool = setting(False, "Show this machine's latencies on the card, whose bytes then vary.", "--latency")
     images: values.Count = setting(200, "The most photos on which each export is compared with the model.")
 
 

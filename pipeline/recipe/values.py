@@ -17,7 +17,7 @@ NO_LABELS = "none"  # As the value of --labels, it asks for placeholders.
 type GivenLabels = str | list[str] | dict[str, list[str]] | None
 PREPROCESSING = ("input_size", "crop_pct", "crop_mode", "interpolation", "mean", "std")  # keys of `configure`
 TASKS = registry.names("tasks")
-TARGETS = registry.names("targets")[::-1]  # Releases list ONNX before ncnn.
+TARGETS = registry.names("targets")
 
 
 def _lower(value: object) -> object:
@@ -56,7 +56,7 @@ def _targets(value: object) -> list[str]:
     if isinstance(given, Collection) and not isinstance(given, dict) and all(isinstance(item, str) for item in given):
         names = set(re.findall(r"[^,;\s]+", " ".join(given).lower()))
         return sorted(names, reverse=True)
-    raise ValueError(f"must be a list of {' and '.join(TARGETS)}")
+    raise ValueError(f"must be a list of {', '.join(TARGETS)}")
 
 
 def _model_args(value: object) -> object:

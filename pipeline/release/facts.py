@@ -11,7 +11,7 @@ from pipeline.models.records import Configured, ModelFiles
 from pipeline.recipe import Recipe
 from pipeline.sources.records import Assumption
 from pipeline.sources.source import Source
-from pipeline.targets.records import ExportCheck
+from pipeline.targets.records import ExportCheck, Way
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,9 @@ class Facts:
     configured: Configured | None
     verified: Verified
     exports: tuple[ExportCheck, ...]
+    ways: tuple[Way, ...]
+    exported_files: tuple[str, ...]
+    calibration: Sample | None
     sample: Sample | None
     score: Score | None
     gate: Gate | None

@@ -64,6 +64,7 @@ def render(facts: Facts, files: Mapping[str, File | bytes], card: bytes) -> byte
         "recipe": recipe,
         "verify": facts.verified,
         "export": facts.exports or None,
+        "ways": facts.ways or None,
         "evaluate": dict(facts.score, smoke_test=facts.smoke_test) if facts.score else None,
         "gate": facts.gate,
     }

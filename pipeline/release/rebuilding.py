@@ -40,12 +40,16 @@ def _options(facts: Facts) -> list[str]:
             ("--min-images", _unless(evaluate.min_images, defaults.evaluate.min_images)),
             ("--precision", _unless(evaluate.precision, "auto")),
         ]
-    export_has_no_flag = export.model_copy(update={"formats": []}) != defaults.export
+    export_has_no_flag = (
+        export.model_copy(update={"formats": [], "max_drop": defaults.export.max_drop, "latency": False})
+        != defaults.export
+    )
     flags += [
         ("--license", _unless(license.id, license.source_states)),
         ("--format", "timm" if source.format == "timm" else None),
         ("--resolution", _unless(configure.resolution, "train")),
         *(("--export", name) for name in export.formats),
+        ("--max-drop", _unless(export.max_drop, defaults.export.max_drop)),
         ("--weights", source.training.weights if source.training else None),
         ("--arch", configure.arch),
         *(

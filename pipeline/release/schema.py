@@ -98,7 +98,23 @@ class _Export(_Part):
     dataset: str | None
     images: int
     max_diff: float
-    tolerance: float
+    tolerance: float | None
+    changed: int | None
+    file: str | None = None
+    bytes: int | None = None
+    method: str | None = None
+    metrics: dict[str, float] = Field(default_factory=dict)
+    drop: float | None = None
+    max_drop: float | None = None
+
+
+class _Way(_Part):
+    name: str
+    title: str
+    file: str | None
+    bytes: int
+    metrics: dict[str, float]
+    images: int | None
     changed: int | None
 
 
@@ -185,6 +201,7 @@ class Manifest(_Part):
     recipe: dict[str, Any]
     verify: _Verify
     export: tuple[_Export, ...] | None = None
+    ways: tuple[_Way, ...] | None = None
     evaluate: _Score | None
     gate: _Gate | None
 

@@ -1,14 +1,19 @@
 """Scores the files of the release on the chosen photos."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from pipeline.core.cache import Cache
+from pipeline.core.filenames import CONFIG
+from pipeline.core.files import File
+from pipeline.core.progress import log
 from pipeline.evaluation import statistics
 from pipeline.evaluation.records import Evaluated, Gate, Sample
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
 from pipeline.stages import evidence
 from pipeline.stages.state import State, cached
+from pipeline.targets.base import Target
 
 
 def run(state: State) -> Evaluated:
@@ -27,6 +32,20 @@ def score(model: ModelFiles, sample: Sample, recipe: Recipe, cache: Cache) -> Ev
     """Score any model. The `evaluate` and `verify` commands call this, and so share the stage's cache."""
     inputs = cache, model, sample, recipe.device, recipe.evaluate.precision
     return cached(cache, "evaluate", Evaluated, _score, *inputs)
+
+
+def score_export(
+    model: ModelFiles, target: Target, folder: Path, files: Mapping[str, File], sample: Sample, cache: Cache
+) -> Evaluated:
+    """Score the export's `files` in `folder`, under the settings of `model`. The `evaluate` command shares this cache."""
+    settings = {name: file for name, file in model.files.items() if name.endswith(CONFIG)}
+    key = [target.name, files, model.model_copy(update={"files": settings}), sample]
+
+    def run(work: Path) -> Evaluated:
+        log.info("  scoring %s ...", target.name)
+        return target.score(work, cache, model, folder, sample)
+
+    return cache.step("evaluate-export", key, Evaluated, run)
 
 
 def verdict(state: State) -> Gate | None:

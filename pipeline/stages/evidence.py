@@ -69,7 +69,7 @@ def _likely_cause(state: State) -> str:
         from pipeline.evaluation import diagnosis
 
         assert sample
-        device = "auto" if state.plan.recipe.device != "cpu" else "cpu"
+        device = state.plan.recipe.device
         return _Diagnosis(cause=diagnosis.likely_cause(model, source.task, sample, evaluated, source.logged, device))
 
     return state.cache.step("diagnosis", [model, sample, evaluated.outcomes, source.logged], _Diagnosis, diagnose).cause

@@ -3,13 +3,12 @@
 from pathlib import Path
 
 from pipeline import targets
-from pipeline.core import extras
 from pipeline.core.cache import Cache
 from pipeline.core.errors import HubshipError, InputError, MachineError, ServiceError
 from pipeline.core.filenames import CARD, MANIFEST, PLOT, PREDICTIONS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
-from pipeline.evaluation import sampling
+from pipeline.evaluation import calibration, sampling
 from pipeline.evaluation.photos.records import Dataset
 from pipeline.evaluation.photos.selection import UnsuitableError
 from pipeline.hub import client, destination, download, licences
@@ -31,9 +30,9 @@ from pipeline.tasks.base import Labels
 def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, until: str | None, device: str) -> Plan:
     """Return the plan for the source that the user calls `name`. `device` is what this machine must have."""
     skipped, pushing = skipped_by_options(recipe, until), pushes(recipe, until)
-    exports = [] if "export" in skipped else list(map(targets.named, recipe.export.formats))
-    for target in exports:
-        extras.require(f"--export {target.name}", *target.libraries, extra=target.extra)
+    exports = [] if "export" in skipped else targets.released(recipe.export.formats)
+    for target in reversed(exports):  # The one that brings others is the one that was asked for.
+        target.require()
     with recipe.blaming("card.license"):
         licences.require_valid(rules.effective_licence(License(id=None), recipe.card))
     if pushing:
@@ -46,6 +45,8 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
         rules.require_labels(source.notes)
     skipped = source.skipped_stages(has_dataset=has_dataset) | skipped
     if isinstance(source, ModelSource):
+        for target in exports:
+            target.require_suitable(source)
         from_folders = bool(recipe.configure.labels and Path(recipe.configure.labels).expanduser().is_dir())
         source = source.with_task(None if "evaluate" in skipped else dataset, from_class_folders=from_folders)
     if pushing and "evaluate" in skipped:  # No score will back them.
@@ -72,19 +73,28 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
         notes.append(f"This replaces the local release of another source, {other}.")
         log.warning("%s To keep that one, stop now and give another --out.", notes[0])
 
-    sample = None  # The photos are chosen last, as that may download them.
+    sample = calibration_photos = None  # The photos are chosen last, as that may download them.
     if head:
         try:
             sample = sampling.choose_photos(dataset or sampling.locate_dataset(recipe, cache), recipe, cache, head)
         except HubshipError as error:
-            skipped["evaluate"] = _why_unscored(error, head, has_dataset=has_dataset)
-        else:
-            if pushing:
-                recipe.evaluate.require_claim(sample.size, sample.dataset.name)
-            sampling.screen(sample, head, cache)
+            skipped["evaluate"], head = _why_unscored(error, head, has_dataset=has_dataset), None
     if not sample and dataset and exports:
         sample = sampling.choose_photos(dataset, recipe, cache)
-    return Plan(recipe, source, sample, path, snippets_load, target_repo, audience, skipped, tuple(notes))
+    if not sample and (lossy := [target.name for target in exports if target.is_lossy]):
+        raise InputError(
+            f"--export {lossy[-1]} is published only after it was measured on real photos, and there are none.",
+            "Give --dataset. With --skip evaluate too, its classes need not be the model's.",
+        )
+    if sample and any(target.needs_calibration for target in exports):
+        sample, calibration_photos = calibration.set_aside(sample, recipe, head, cache)
+    if sample and head:
+        if pushing:
+            recipe.evaluate.require_claim(sample.size, sample.dataset.name)
+        sampling.screen(sample, head, cache)
+    return Plan(
+        recipe, source, sample, path, snippets_load, target_repo, audience, skipped, tuple(notes), calibration_photos
+    )
 
 
 def skipped_by_options(recipe: Recipe, until: str | None) -> dict[str, str]:

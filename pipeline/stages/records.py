@@ -10,7 +10,7 @@ from pipeline.core.records import Record
 from pipeline.evaluation.records import Gate, Score
 from pipeline.release.records import Changes, Published
 from pipeline.sources.records import Assumption, Blend
-from pipeline.targets.records import ExportCheck
+from pipeline.targets.records import ExportCheck, Way
 from pipeline.training.records import Training
 
 
@@ -39,6 +39,7 @@ class Result(Record):
     folder: Path | None = None
     verify: Verified | None = None
     export: tuple[ExportCheck, ...] | None = None
+    ways: tuple[Way, ...] | None = None
     evaluate: Score | None = None
     smoke_test: bool = False
     gate: Gate | None = None

@@ -90,6 +90,7 @@ def _result(state: State, error: HubshipError | None = None) -> Result:
         folder=built.folder if built else None,
         verify=state.get(Verified),
         export=(state.get(Exports) or Exports()).checks or None,
+        ways=(state.get(Exports) or Exports()).ways or None,
         evaluate=evaluated.score if evaluated else None,
         smoke_test=bool(evaluated and plan.recipe.evaluate.is_smoke_test(evaluated.score.images)),
         gate=evaluate.verdict(state),

@@ -31,6 +31,7 @@ class Plan:
     audience: Audience  # who will see the release
     skipped: Mapping[str, str]  # the reason for each stage that does not run
     notes: tuple[str, ...]  # for the user, once the folder is written
+    calibration: Sample | None = None  # the photos on which a smaller export is calibrated and chosen
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,19 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pipeline.core import extras, machine_failures
+from pipeline.core.cache import Cache
+from pipeline.core.errors import CheckError
+from pipeline.evaluation.records import Evaluated, Sample
+from pipeline.models.records import Description, ModelFiles
 from pipeline.recipe import Export
+from pipeline.tasks.base import Task
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -25,6 +32,34 @@ class ExportError(Exception):
     """The model cannot be written in this format, or the written files do not run."""
 
 
+@contextmanager
+def explaining(target: Target) -> Iterator[None]:
+    """Turn the failure of an export's files into a failed check, unless the machine is to blame."""
+    try:
+        yield
+    except ExportError as error:
+        machine_failures.raise_if_machine_failure(error)
+        raise CheckError(
+            f"The {target.name} export does not work: {error}.",
+            f"Nothing was published. Free some memory, or leave --export {target.name} out.",
+        ) from error
+
+
+class Timed(NamedTuple):
+    """A runtime's outputs for some photos, and the median time that its network took for one."""
+
+    outputs: ndarray
+    latency_ms: float
+
+
+class Budget(NamedTuple):
+    """What a smaller export may lose, and what it has for finding out."""
+
+    task: Task
+    max_drop: float  # in points of the task's leading metric
+    calibration: Sequence[ndarray]  # the model's input for photos that are not scored
+
+
 class Target(ABC):
     """An export format. Each method's `folder` stands for the release's root, and holds only this export."""
 
@@ -35,6 +70,25 @@ class Target(ABC):
     extra: str  # the one in pyproject.toml that installs the `libraries`
     libraries: tuple[str, ...]
     needs_timm_code: tuple[str, ...] = ()  # the model types whose Transformers class does not export
+    precision = "fp32"  # in which the runtime computes
+    place = 9  # A release lists its exports in this order.
+    based_on: str | None = None  # the export from whose checked files `derive` makes this one
+    brings: tuple[str, ...] = ()  # the exports that are released with it
+    is_lossy = False  # If so, it must be measured on real photos, and may lose `export.max_drop` points there.
+    needs_calibration = False  # whether `derive` needs photos that are not scored
+
+    @property
+    def main_file(self) -> str:
+        """The file that a consumer opens."""
+        return self.files[0]
+
+    def require(self) -> None:
+        """Raise `InputError` unless this machine can write and run the export."""
+        extras.require(f"--export {self.name}", *self.libraries, extra=self.extra)
+
+    def require_suitable(self, source: Description) -> None:
+        """Raise `InputError` if the model's settings already rule this export out."""
+        return
 
     @property
     def template(self) -> str:
@@ -49,6 +103,14 @@ class Target(ABC):
     def write(self, model: Any, pixels: Tensor, output_name: str, folder: Path) -> None:
         """Write the `files` in fp32. `model` maps a batch such as `pixels` to one tensor."""
 
+    def derive(self, base: Path, folder: Path, budget: Budget) -> str:
+        """Write the `files` from those in the folder `base`, and return the method in words."""
+        raise NotImplementedError
+
+    def runtime_version(self) -> str:
+        """Return the name and the version of what runs the files."""
+        return f"{self.runtime} {version(self.runtime)}"
+
     @abstractmethod
     def opened(self, folder: Path) -> AbstractContextManager[Forward]:
         """Load the files in the target's own runtime, and yield its forward pass."""
@@ -61,9 +123,20 @@ class Target(ABC):
         """Rewrite the fp32 files in another `storage`, once they have passed their check."""
         raise NotImplementedError
 
-    def tolerance(self, found: Agreement, storage: str) -> float:
-        """Return the largest error with which the export is accepted."""
+    def tolerance(self, found: Agreement, storage: str) -> float | None:
+        """Return the largest error with which the export is accepted, or None if only its answers count."""
         return found.fp32_tolerance if storage == "fp32" else FP16_TOLERANCE * found.largest_output
+
+    def score(self, work: Path, cache: Cache, model: ModelFiles, folder: Path, sample: Sample) -> Evaluated:
+        """Score the export, with the preprocessing and the labels of `model`, whose weights are not needed."""
+        from pipeline.evaluation import evaluator
+
+        with self.engine(folder) as engine:
+            return evaluator.score(work, cache, model, sample, "cpu", "fp32", engine)
+
+    def outputs(self, model: ModelFiles, task: Task, folder: Path, photos: Iterator[tuple[str, bytes]]) -> Timed | None:
+        """Return the outputs for these encoded photos if the runtime has its own preprocessing, and otherwise None."""
+        return None
 
     @contextmanager
     def engine(self, folder: Path) -> Iterator[Engine]:
@@ -78,4 +151,4 @@ class Target(ABC):
 
         one_at_a_time = threading.Lock()
         with self.opened(folder) as run:
-            yield Engine(self.name, "fp32", {torch.device("cpu"): forward})
+            yield Engine(self.name, self.precision, {torch.device("cpu"): forward})

@@ -18,6 +18,7 @@ class Ncnn(Target):
     name = title = runtime = extra = "ncnn"
     files = (PARAM, BIN)
     libraries = ("ncnn", "pnnx", "onnx", "onnxscript")
+    place = 3
     # Transformers' Swins have too many axes for ncnn, and its EfficientNet has a huge pooling window.
     needs_timm_code = ("efficientnet", "swin", "swinv2")
 

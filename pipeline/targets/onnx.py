@@ -8,16 +8,19 @@ from typing import Any
 from pipeline.targets.base import ExportError, Forward, Target
 
 FILE, INPUT = "onnx/model.onnx", "pixel_values"
+_OUTPUTS = ("logits", "image_embeds", "pooler_output")  # Somebody else's file may have others too.
 
 
 class Onnx(Target):
-    """One file, and for large weights a second one that ends in `.data`."""
+    """One file, and for large weights a second one whose name starts with that of the first."""
 
     name = extra = "onnx"
     title = "ONNX Runtime"
     runtime = "onnxruntime"
-    files = (FILE,)
+    files: tuple[str, ...] = (FILE,)
     libraries = ("onnx", "onnxscript", "onnxruntime")
+    place = 0
+    one_photo_at_a_time = False  # whether a photo's output could depend on the others in its batch
 
     def write(self, model: Any, pixels: Any, output_name: str, folder: Path) -> None:
         from pipeline.targets.shared import capture
@@ -27,18 +30,41 @@ class Onnx(Target):
 
     @contextmanager
     def opened(self, folder: Path) -> Iterator[Forward]:
+        import numpy as np
         import onnxruntime
+
+        def forward(pixels: np.ndarray) -> np.ndarray:
+            pixels = pixels.astype(np.float16) if given.type == "tensor(float16)" else pixels
+            batches = np.split(pixels, len(pixels)) if self.one_photo_at_a_time else [pixels]
+            outputs = np.concatenate([session.run([wanted], {given.name: batch})[0] for batch in batches])
+            if np.count_nonzero(np.array(outputs.shape[1:]) > 1) > 1:
+                raise ExportError(f"its output {wanted} has the shape {outputs.shape}, and not one vector per photo")
+            return outputs.reshape(len(pixels), -1).astype(np.float32, copy=False)
 
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # It raises whatever it would log.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Others need the cores in between.
         try:
-            session = onnxruntime.InferenceSession(folder / FILE, options, ["CPUExecutionProvider"])
-            yield lambda pixels: session.run(None, {INPUT: pixels})[0]
+            session = onnxruntime.InferenceSession(folder / self.main_file, options, ["CPUExecutionProvider"])
+            (given, *others), names = session.get_inputs(), [output.name for output in session.get_outputs()]
+            if others:
+                raise ExportError(f"it takes {others[0].name} beside {given.name}, and hubship has only the pixels")
+            wanted = next((name for name in _OUTPUTS if name in names), names[0])
+            yield forward
         except Exception as error:
             if not type(error).__module__.startswith("onnxruntime"):  # Its errors share no base class.
                 raise
             raise ExportError(f"ONNX Runtime says {error}") from error
+
+
+class AnyOnnxFile(Onnx):
+    """An ONNX file from anywhere, which can be scored but not written. Its batch size may be fixed at 1."""
+
+    precision = "as stored"
+    one_photo_at_a_time = True
+
+    def __init__(self, file: str) -> None:
+        self.files = (file,)
 
 
 TARGET = Onnx()

@@ -13,10 +13,7 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification, BitImageProcessorPil, MobileViTV2Config
 
 import pipeline
-from pipeline import recipe, targets
-from pipeline.core.cache import Cache
-from pipeline.evaluation import evaluator, sampling
-from pipeline.sources import addresses
+from pipeline import targets
 from pipeline.targets import ncnn, onnx
 from pipeline.targets.shared import capture, four_axes
 from tests.support import cards, faults, micro, outside, variants
@@ -44,16 +41,19 @@ def test_the_published_snippets_give_transformers_logits_in_both_runtimes(cli, t
     ]
     files, folder = hub.repos[f"{USER}/exported"].files, Path(run.json["folder"])
     assert {name for name in files if "/" in name} == {"onnx/model.onnx", "ncnn/model.param", "ncnn/model.bin"}
-    assert json.loads(files["release.json"])["export"] == run.json["export"]
+    assert json.loads(files["release.json"])["export"] == [
+        {key: value for key, value in one.items() if key != "latency_ms"} for one in run.json["export"]
+    ]
     assert [name for name, content in files.items() if b"/tmp" in content or b"site-packages" in content] == []
 
-    *_, in_onnx, in_ncnn = cards.run_snippets(files["README.md"].decode())
+    *_, in_timm, in_onnx, in_ncnn = cards.run_snippets(files["README.md"].decode())
     inputs = AutoImageProcessor.from_pretrained(folder, backend="pil")(Image.open("photo.jpg"), return_tensors="pt")
     with torch.no_grad():
         wanted = AutoModelForImageClassification.from_pretrained(folder)(**inputs).logits[0]
     for scope in (in_onnx, in_ncnn):
         assert scope["folder"] != folder
         np.testing.assert_allclose(scope["output"], wanted, atol=2e-5)
+    np.testing.assert_allclose(in_timm["output"], wanted, atol=0.1)  # Its crop may be one pixel off.
     session = onnxruntime.InferenceSession(folder / "onnx" / "model.onnx")
     assert session.run(["logits"], {"pixel_values": np.zeros((7, 3, 64, 64), "f")})[0].shape == (7, 1000)
     assert pipeline.push(folder, repo=f"{USER}/exported").export[1].format == "ncnn"
@@ -195,16 +195,30 @@ def test_each_export_is_cached_on_its_own(cli, photo_folder, empty_cache):
     assert len(list(empty_cache.glob("steps/outputs/*/files/*"))) == 1  # which all three were compared with
 
 
-def test_the_ordinary_evaluator_scores_each_export(cli, photo_folder, tmp_path):
+def test_evaluate_scores_each_export_by_its_name_or_its_path(cli, evaluate, photo_folder, tmp_path):
     folder = Path(cli(micro.NAME, *BOTH, "--skip", "evaluate").json["folder"])
-    settings, cache = recipe.load([], {"evaluate.dataset": str(photo_folder)}), Cache()
-    sample = sampling.choose_photos(sampling.locate_dataset(settings, cache), settings, cache)
     # The weights that PyTorch would run are spoilt, so the right answers can only come from an export.
     spoilt = shutil.copytree(folder, tmp_path / "spoilt")
     faults.weights(lambda tensors: {"classifier.weight": -tensors["classifier.weight"]})(spoilt)
-    model = addresses.origin_of_model(str(spoilt), cache).local
-    assert evaluator.score(tmp_path, cache, model, sample, "cpu", "auto").score.top1_correct == 0
+    assert evaluate(photo_folder, model=spoilt).json["top1_correct"] == 0
     for name in EXPORTS:
-        with targets.named(name).engine(folder) as engine:
-            score = evaluator.score(tmp_path, cache, model, sample, "cpu", "auto", engine).score
-        assert (score.forward, score.images, score.top1_correct, score.top5_correct) == (name, 12, 6, 9)
+        by_name = evaluate(photo_folder, "--export", name, model=spoilt)
+        by_path = evaluate(photo_folder, model=spoilt / targets.named(name).main_file)
+        assert (by_name.json["forward"], by_name.counts, by_path.counts) == (name, [12, 6, 9], [12, 6, 9])
+    missing = evaluate(photo_folder, "--export", "other.onnx", model=spoilt)
+    assert (missing.status, "ncnn/model.param" in missing.stderr) == (2, True)
+
+
+@outside.needs_3_14
+def test_evaluate_scores_anybodys_onnx_file_with_its_repos_processor(evaluate, hub, micro_release, photo_folder):
+    model = AutoModelForImageClassification.from_pretrained(micro_release)
+    capture.program(capture.PlainModel(model), torch.zeros(1, 3, 64, 64), input_names=["x"]).save("theirs.onnx")
+    settings = {name: (micro_release / name).read_bytes() for name in ("config.json", "preprocessor_config.json")}
+    hub.add("someone/web", settings | {"onnx/model_q4.onnx": Path("theirs.onnx").read_bytes()})
+    assert evaluate(photo_folder, model="hf://someone/web/onnx/model_q4.onnx").counts == [12, 6, 9]
+    assert evaluate(photo_folder, "--export", "theirs.onnx", model="someone/web").counts == [12, 6, 9]
+    Path("broken.onnx").write_bytes(b"no graph")
+    assert [
+        evaluate(photo_folder, "--export", "broken.onnx").status,
+        evaluate(photo_folder, model="theirs.onnx").status,
+    ] == [2, 2]

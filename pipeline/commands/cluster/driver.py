@@ -61,7 +61,16 @@ def _key(state: State) -> list[object]:
     plan, recipe = state.plan, state.plan.recipe
     skipped = [stage.name for stage in COMPUTING if stage.name in plan.skipped]
     dataset = plan.sample.dataset.name if plan.sample else None  # The outputs hold this name as text.
-    return [skipped, dataset, plan.source, plan.sample, recipe.device, recipe.evaluate.precision, recipe.export]
+    return [
+        skipped,
+        dataset,
+        plan.source,
+        plan.sample,
+        plan.calibration,
+        recipe.device,
+        recipe.evaluate.precision,
+        recipe.export,
+    ]
 
 
 def _finish(cluster: _Cluster, state: State, task: Any) -> Result:
@@ -88,10 +97,14 @@ class _Cluster:
     def submit(self, state: State) -> Any:
         """Start the computing stages of one release on a worker, and return Ray's reference to their outputs."""
         ray, plan = self._connect(), state.plan
-        if (key := state.cache.key(plan.sample)) not in self._photos:
-            self._photos[key] = list(map(ray.put, shipping.pack_photos(plan.sample))) if plan.sample else []
+        photos = {}
+        for name, sample in {"sample": plan.sample, "calibration": plan.calibration}.items():
+            if sample:
+                if (key := state.cache.key(sample)) not in self._photos:
+                    self._photos[key] = list(map(ray.put, shipping.pack_photos(sample)))
+                photos[name] = self._photos[key]
         read_token = os.environ.get(credentials.READ_TOKEN)  # The token that writes never leaves this machine.
-        order = worker.Order(plan, state.cache.refresh, self._photos[key], code_hash(), read_token)
+        order = worker.Order(plan, state.cache.refresh, photos, code_hash(), read_token)
         # Each model gets its own process, which returns all its memory when it ends.
         task = ray.remote(max_calls=1, max_retries=RETRIES)(worker.compute)
         return task.options(name=plan.source.name, **needs(ray.nodes(), plan.recipe.device)).remote(order)

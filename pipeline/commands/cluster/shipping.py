@@ -78,7 +78,7 @@ def pack_outputs(state: State) -> Shipment:
     records = (state.get(ModelFiles), state.get(Exports))
     files = {name: file for record in records if record for name, file in record.files.items()}
     if evaluated := state.get(Evaluated):
-        files[PREDICTIONS] = evaluated.predictions
+        files |= {PREDICTIONS: evaluated.predictions, "outcomes.npy": evaluated.outcomes}
     outputs = {stage.name: output.model_dump_json() for stage in COMPUTING if (output := state.get(stage.output))}
     contents = {name: (file.sha256, file.path.read_bytes()) for name, file in files.items()}
     return Shipment(outputs, state.versions, contents)

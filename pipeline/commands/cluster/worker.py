@@ -25,7 +25,7 @@ class Order:
 
     plan: Plan
     refresh: bool
-    photos: list[Any]  # Ray's references to the parcels of `shipping.pack_photos`
+    photos: dict[str, list[Any]]  # Ray's references to the parcels of each sample, by its field in the plan
     code: str  # the hash of the driver's hubship
     read_token: str | None = field(repr=False)
 
@@ -47,11 +47,12 @@ def compute(order: Order) -> shipping.Shipment | HubshipError:
     stages = [replace(stage, gate=None) if stage.name == "evaluate" else stage for stage in COMPUTING]
     try:
         with reporting_file_errors(), housekeeping.in_use():
-            if sample := order.plan.sample:
-                unpack = partial(shipping.unpack_photos, sample, map(ray.get, order.photos))
+            plan = replace(order.plan, recipe=recipe)
+            for name, parcels in order.photos.items():
+                unpack = partial(shipping.unpack_photos, sample := getattr(plan, name), map(ray.get, parcels))
                 # They are never refreshed, since another task on this machine may be reading them.
-                sample = Cache().step("shipped", [sample, sample.dataset.name], Sample, unpack)
-            plan = replace(order.plan, recipe=recipe, sample=sample)
+                here: Any = Cache().step("shipped", [sample, sample.dataset.name], Sample, unpack)
+                plan = replace(plan, **{name: here})
             state = State(plan, Cache(refresh=order.refresh), access.account())
             return shipping.pack_outputs(runner.advance(state, stages))
     except HubshipError as error:

@@ -23,19 +23,24 @@ class Hashes:
         self._dataset = dataset
         self._known: dict[Photo, str] = {}
 
-    def copies_among(self, photos: Sequence[Photo]) -> set[Photo]:
-        """Return those of the photos that have the same bytes as an earlier one, in the dataset's order."""
+    def of(self, photos: Sequence[Photo]) -> list[str]:
+        """Return each photo's hash."""
         unread = sorted(photo for photo in photos if photo not in self._known)
         chunks = batched(zip(unread, readers.read(self._dataset, unread), strict=True), _CHUNK, strict=False)
         with ThreadPoolExecutor(threads := min(8, machine.cores())) as pool:
             found = chain.from_iterable(pool.map(_hashed, chunks, buffersize=2 * threads))
             self._known.update(zip(unread, found, strict=True))
-        originals = {self._known[photo]: photo for photo in sorted(photos, reverse=True)}
+        return [self._known[photo] for photo in photos]
+
+    def copies_among(self, photos: Sequence[Photo]) -> set[Photo]:
+        """Return those of the photos that have the same bytes as an earlier one, in the dataset's order."""
+        last_first = sorted(photos, reverse=True)
+        originals = dict(zip(self.of(last_first), last_first, strict=True))
         return set(photos).difference(originals.values())
 
-    def of_all(self, photos: Iterable[Photo]) -> str:
-        """Return one hash of photos that have been read."""
-        return _combined(self._known[photo] for photo in photos)
+    def of_all(self, photos: Sequence[Photo]) -> str:
+        """Return one hash of all these photos."""
+        return _combined(self.of(photos))
 
 
 def require_same(sample: Sample, hashes: Iterable[str]) -> None:

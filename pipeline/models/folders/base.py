@@ -97,6 +97,10 @@ class ModelFolder(ABC):
         """Return the transform that consumers get from `AutoImageProcessor`."""
         return processed_by(pretrained.processor(self.path), self.channels)
 
+    def default_transform(self) -> Transform:
+        """Return the transform of `pipeline()`, whose default back end resizes a few levels away from Pillow."""
+        return processed_by(pretrained.processor(self.path, backend=None), self.channels)
+
     def load_in_transformers(self, **settings: Any) -> tuple[Any, dict[str, Any]]:
         """Load the model through its Auto class. Return it with the report of the keys that did not load."""
         task = tasks.of(Labels(outputs=self.outputs, projects=bool(self.projection)))

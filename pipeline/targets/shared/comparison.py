@@ -32,6 +32,7 @@ class Agreement:
     max_diff: float
     largest_output: float
     worst_image: torch.Tensor
+    outputs: tuple[np.ndarray, np.ndarray]  # the model's and the export's
 
     @cached_property
     def fp32_tolerance(self) -> float:
@@ -48,7 +49,7 @@ class Agreement:
 
 def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> Agreement:
     """Run the export on each case, and return how far its outputs are from the model's."""
-    images, changes = 0, []
+    images, changes, pairs = 0, [], []
     max_diff, largest, worst = 0.0, 0.0, torch.empty(0)
     for pixels, wanted in cases:
         got = torch.from_numpy(forward(pixels.numpy()))
@@ -58,10 +59,12 @@ def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> 
         if diffs.max() >= max_diff:
             max_diff, worst = diffs.max().item(), pixels[diffs.argmax()][None].clone()
         images += len(pixels)
+        pairs.append((wanted.numpy(), got.numpy()))
         changes.append(task.changed_answers(wanted, got))
         largest = max(largest, wanted.abs().max().item())
     changed = None if None in changes else sum(filter(None, changes))
-    return Agreement(model, images, changed, max_diff, largest, worst)
+    ours, theirs = map(np.concatenate, zip(*pairs, strict=True))
+    return Agreement(model, images, changed, max_diff, largest, worst, (ours, theirs))
 
 
 def computed_cases(model: Any, images: Iterable[torch.Tensor]) -> Iterator[Case]:

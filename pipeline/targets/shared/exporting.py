@@ -2,11 +2,11 @@
 
 import shutil
 from collections.abc import Iterable, Iterator
-from functools import cached_property
-from importlib.metadata import version
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from pipeline.core import machine_failures
@@ -20,11 +20,12 @@ from pipeline.evaluation.records import Sample
 from pipeline.models import conversion, description, folders, probes
 from pipeline.models.records import Description, ModelFiles
 from pipeline.recipe import Configure
-from pipeline.targets.base import ExportError, Target
+from pipeline.targets.base import Budget, ExportError, Target, explaining
 from pipeline.targets.records import ExportCheck, Exported
-from pipeline.targets.shared import comparison
+from pipeline.targets.shared import comparison, latency
 from pipeline.targets.shared.capture import PlainModel
 from pipeline.targets.shared.comparison import Agreement, Case
+from pipeline.targets.shared.quantising import estimate
 
 _SYNTHETIC_SIZES = ((500, 375), (333, 500), (640, 480), (256, 256))
 
@@ -52,24 +53,65 @@ class Exporter:
         """Write the target's files into `work`, and return them with the result of their check."""
         found, sample = self._write(target, work), self._sample
         # Only a sound fp32 export goes on, so that no fault can hide in the tolerance of a smaller storage.
-        if found.max_diff > target.tolerance(found, "fp32"):
+        if not _is_sound(target, found):
             sample, storage = None, "fp32"
         elif sample or storage != "fp32":
-            found = self._compare_final_files(target, storage, work)
+            if storage != "fp32":
+                target.shrink(work, storage)
+            found = self._compare_final_files(target, work)
+        return self._record(target, work, work, found, storage, f"weights in {storage}", sample)
+
+    def derive(
+        self, target: Target, storage: str, work: Path, base: Exported, calibration: Sample | None, max_drop: float
+    ) -> Exported:
+        """Make a lossy export in `work` from one that has passed its check, and compare it on the photos."""
+        assert self._sample
+        photos = self._pixels(calibration, calibration.size, "photos for calibration") if calibration else ()
+        budget = Budget(self._task, max_drop, [pixels.numpy() for pixels in photos])
+        folder = work if target.files else base.folder
+        (folder / target.main_file).parent.mkdir(exist_ok=True)
+        with explaining(target):
+            method = target.derive(base.folder, work, budget)
+            timed = target.outputs(self._verified.model, self._task, folder, self._encoded(self._sample, self._limit))
+        found = self._compare_outputs(timed.outputs) if timed else self._compare_final_files(target, folder)
+        exported = self._record(target, work, folder, found, storage, method, self._sample, timed and timed.latency_ms)
+        expected = estimate.changed_answers(self._task.activation or "cosine", *found.outputs)
+        check = exported.check.model_copy(update={"drop": round(expected, 3)})
+        return exported.model_copy(update={"check": check})
+
+    def _record(
+        self,
+        target: Target,
+        work: Path,
+        folder: Path,
+        found: Agreement,
+        storage: str,
+        method: str,
+        sample: Sample | None,
+        latency_ms: float | None = None,
+    ) -> Exported:
+        if latency_ms is None:
+            with explaining(target), target.opened(folder) as forward:
+                latency_ms = latency.median_ms(partial(forward, self._images[0][None].numpy()))
         tolerance = target.tolerance(found, storage)
         check = ExportCheck(
             format=target.name,
-            ok=found.max_diff <= tolerance,
-            runtime=f"{target.runtime} {version(target.runtime)}",
+            ok=tolerance is None or found.max_diff <= tolerance,
+            runtime=target.runtime_version(),
             storage=storage,
             dataset=sample.dataset.name if sample else None,
             images=found.images,
             max_diff=found.max_diff,
             tolerance=tolerance,
             changed=found.changed,
+            file=target.main_file,
+            bytes=sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()),
+            method=method,
+            latency_ms=round(latency_ms, 2),
         )
         written = (path for path in sorted(work.rglob("*")) if path.is_file())
-        return Exported(check=check, files={path.relative_to(work).as_posix(): File.at(path) for path in written})
+        files = {path.relative_to(work).as_posix(): File.at(path) for path in written}
+        return Exported(check=check, folder=folder, files=files)
 
     def _write(self, target: Target, work: Path) -> Agreement:
         """Write the first implementation that agrees on the synthetic images, or else the last one that runs."""
@@ -86,7 +128,7 @@ class Exporter:
                 machine_failures.raise_if_machine_failure(error)
                 problem = str(error).partition("\n")[0][:300]
                 continue
-            if found.max_diff <= target.tolerance(found, "fp32"):
+            if _is_sound(target, found):
                 break
         if not found:
             raise CheckError(
@@ -116,34 +158,52 @@ class Exporter:
         with target.opened(work) as forward:
             return comparison.compare(self._model, self._task, forward, cases)
 
-    def _compare_final_files(self, target: Target, storage: str, work: Path) -> Agreement:
-        if storage != "fp32":
-            target.shrink(work, storage)
-        photos = self._photos(f"photos through {target.title}")
-        cases = comparison.saved_cases(self._outputs_on_photos, photos) if self._sample else self._synthetic_cases
-        try:
-            return self._compare(target, work, cases)
-        except ExportError as error:
-            machine_failures.raise_if_machine_failure(error)
-            raise CheckError(
-                f"An export stopped working: {error}.", "Nothing was published. Free some memory."
-            ) from error
+    def _compare_final_files(self, target: Target, folder: Path) -> Agreement:
+        with explaining(target):
+            return self._compare(target, folder, self._final_cases(f"photos through {target.title}"))
+
+    def _compare_outputs(self, outputs: np.ndarray) -> Agreement:
+        """Compare what a runtime made of the encoded photos. A softmax has lost the level of its logits."""
+        cases = list(self._final_cases("photos"))
+        wanted = np.concatenate([case[1].numpy() for case in cases])
+        if self._task.activation == "softmax" and outputs.shape == wanted.shape:
+            outputs = outputs + (wanted - outputs).mean(1, keepdims=True)
+        rows = iter(outputs)
+        return comparison.compare(self._model, self._task, lambda batch: np.stack([next(rows) for _ in batch]), cases)
+
+    def _final_cases(self, unit: str) -> Iterable[Case]:
+        if not self._sample:
+            return self._synthetic_cases
+        return comparison.saved_cases(self._outputs_on_photos, self._pixels(self._sample, self._limit, unit))
 
     @cached_property
     def _outputs_on_photos(self) -> File:
         def compute(work: Path) -> File:
-            cases = comparison.computed_cases(self._model, self._photos("photos through PyTorch"))
+            assert self._sample
+            cases = comparison.computed_cases(
+                self._model, self._pixels(self._sample, self._limit, "photos through PyTorch")
+            )
             return comparison.save_outputs(cases, work / "outputs.npy")
 
         return self._cache.step("outputs", [self._verified.model, self._sample, self._limit], File, compute)
 
-    def _photos(self, unit: str) -> Iterator[torch.Tensor]:
-        """Yield the model's input for photos that are spread evenly over the sample."""
-        assert self._sample
-        every = selection.photos_of(self._sample)
-        count = min(self._limit, len(every))
-        photos = [every[n * len(every) // count] for n in range(count)]
-        with counting(unit, count) as advance:
-            for photo, encoded in zip(photos, readers.read(self._sample.dataset, photos), strict=True):
-                yield self._transform(decoding.decode(photo.id, decoding.content(photo.id, encoded)))
+    def _pixels(self, sample: Sample, limit: int, unit: str) -> Iterator[torch.Tensor]:
+        """Yield the model's input for up to `limit` photos."""
+        with counting(unit, min(limit, sample.size)) as advance:
+            for name, encoded in self._encoded(sample, limit):
+                yield self._transform(decoding.decode(name, encoded))
                 advance(1)
+
+    @staticmethod
+    def _encoded(sample: Sample, limit: int) -> Iterator[tuple[str, bytes]]:
+        """Yield the names and the bytes of up to `limit` photos, which are spread evenly over the sample."""
+        every = selection.photos_of(sample)
+        count = min(limit, len(every))
+        photos = [every[n * len(every) // count] for n in range(count)]
+        for photo, encoded in zip(photos, readers.read(sample.dataset, photos), strict=True):
+            yield photo.id, decoding.content(photo.id, encoded)
+
+
+def _is_sound(target: Target, found: Agreement) -> bool:
+    tolerance = target.tolerance(found, "fp32")
+    return tolerance is None or found.max_diff <= tolerance
