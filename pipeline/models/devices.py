@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -77,13 +77,13 @@ def full_precision() -> Iterator[None]:
     """
     root: Any = torch.backends
     cudnn, onednn = root.cudnn, root.mkldnn
-    backends = (root.cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn)
-    before = [backend.fp32_precision for backend in backends]
-    try:
-        for backend in backends:
-            backend.fp32_precision = "ieee"
+    operations = (root.cuda.matmul, cudnn.conv, cudnn.rnn, onednn.matmul, onednn.conv, onednn.rnn)
+    with ExitStack() as restore:
+        # A setting that was written no longer follows its parent. So parents come first, and only what they do not
+        # reach is written.
+        for setting in (root, cudnn, *operations):
+            if (before := setting.fp32_precision) != "ieee":
+                restore.callback(setattr, setting, "fp32_precision", before)
+                setting.fp32_precision = "ieee"
         with torch.no_grad(), machine_failures.reported():
             yield
-    finally:
-        for backend, precision in zip(backends, before, strict=True):
-            backend.fp32_precision = precision

@@ -5,6 +5,7 @@ import torch
 
 import pipeline
 from pipeline.models import devices
+from tests.support import outside
 
 
 @pytest.mark.parametrize(
@@ -27,6 +28,30 @@ def test_tf32_is_off_inside_and_the_callers_choice_is_restored(request):
     with devices.full_precision():
         assert [backend.fp32_precision for backend in backends] == ["ieee"] * 3
     assert [backend.fp32_precision for backend in backends] == ["tf32"] * 3
+
+
+INHERITING = """
+import torch
+from pipeline.models import devices
+root = torch.backends
+def show():
+    print(root.cudnn.conv.fp32_precision, root.cuda.matmul.fp32_precision, root.mkldnn.matmul.fp32_precision)
+for parent in (root, root.cudnn):
+    for during in ("none", "tf32"):
+        parent.fp32_precision = during
+        with devices.full_precision():
+            show()
+        assert parent.fp32_precision == during
+        root.fp32_precision = parent.fp32_precision = "ieee"
+        show()
+        root.fp32_precision = parent.fp32_precision = "none"
+show()
+"""
+
+
+def test_the_caller_can_still_turn_tf32_off_afterwards():
+    # Once cuDNN's setting is written it never inherits its default again, so this takes a new process.
+    assert outside.python("-c", INHERITING).stdout.splitlines() == ["ieee ieee ieee"] * 8 + ["tf32 none none"]
 
 
 @pytest.mark.parametrize(("setting", "indices"), [("auto", [0, 1, 2]), ("cuda", [0, 1, 2]), ("cuda:1", [1])])
