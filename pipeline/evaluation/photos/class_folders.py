@@ -1,8 +1,8 @@
 """Find the splits and the classes of photos that are sorted into folders, as the `datasets` library does."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import takewhile
 
 from pipeline.core.errors import InputError
 from pipeline.core.progress import log
@@ -69,7 +69,8 @@ def _split_places(paths: Mapping[str, Parts], wanted: str | None) -> dict[str, i
     if len({path[-1:] for path in paths.values()}) > 1 and all(p and _is_split(p[-1], wanted) for p in paths.values()):
         return {folder: len(path) - 1 for folder, path in paths.items()}  # as in cat/train and cat/val
     # A folder that holds everything is no split if those within it are, as in training/val and training/test.
-    shared = len(os.path.commonprefix([path for path in paths.values() if path] or [()]))  # noqa: RUF071 (of tuples)
+    columns = zip(*filter(None, paths.values()), strict=False)
+    shared = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, columns))
     inner = _places_from(shared, paths, wanted)
     return inner if len(inner) == len(paths) or not shared else _places_from(0, paths, wanted)
 

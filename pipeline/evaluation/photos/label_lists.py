@@ -12,7 +12,8 @@ type Lists = Mapping[str, Sequence[str]]  # the labels in each distinct cell
 
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)|\{.*\}", re.DOTALL)
 _QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'""")
-_WHOLE_NUMBER = re.compile(r"(-?[0-9]+)[.,]0+")  # as pandas and spreadsheets write one
+# A whole number as pandas, NumPy and spreadsheets write it.
+_WHOLE_NUMBER = re.compile(r"-?[0-9]{1,9}([.,]0+|([.,][0-9]+)?[eE]\+0?[0-8])")
 _MAX_NAMES = 25_000  # more than ImageNet-22k has classes
 
 
@@ -70,8 +71,8 @@ def _number(text: str) -> str:
     """Return the digits of a whole number or of a truth value, or else an empty text."""
     if text.removeprefix("-").isdecimal():
         return text
-    if found := _WHOLE_NUMBER.fullmatch(text):
-        return found[1]
+    if _WHOLE_NUMBER.fullmatch(text) and (number := float(text.replace(",", "."))).is_integer():
+        return str(int(number))
     return {"false": "0", "true": "1"}.get(text.lower(), "")
 
 

@@ -9,7 +9,7 @@ from pipeline.core.text import printable_path
 from pipeline.evaluation.photos import archives, class_folders, dataset_card, layout
 from pipeline.evaluation.photos.tables import labelling, sheet
 from pipeline.evaluation.photos.tables.labelling import Labelled
-from pipeline.evaluation.photos.tables.sheet import NoLabelTableError
+from pipeline.evaluation.photos.tables.sheet import NoLabelTableError, NotTextError
 from pipeline.evaluation.photos.trees import Tree
 
 type Fields = dict[str, Any]  # some of the fields of a `Dataset`
@@ -92,9 +92,9 @@ def _labelled(tree: Tree, names: list[str], choice: layout.SplitChoice) -> Label
     try:
         usable = filter(labelling.has_usual_name, tables) if has_classes else tables
         table = labelling.from_best(tree, usable, choice, needs_title=has_classes)
-    except NoLabelTableError as error:
+    except (NoLabelTableError, NotTextError) as error:
         is_wrapper = not has_classes and layout.WRAPPERS.fullmatch(str(folders.readings[0].labels[0]))
-        if is_wrapper and any(map(labelling.has_usual_name, tables)):
+        if is_wrapper and (isinstance(error, NotTextError) or any(map(labelling.has_usual_name, tables))):
             raise
         if tables:
             log.info("dataset: the classes are its folders. %s", error.cause)

@@ -71,6 +71,8 @@ def test_one_label_however_it_is_saved(text, table, listed):
         "id\tlabels\na\t('cat', 'dog')\nb\t('dog',)\nc\t[cat]\n",
         "id,cat,dog\na,1,1\nb,0,1\nc,1,0\n",
         "id,age,cat,dog,notes\na,31,1.0,1.0,x y\nb,0,0.0,1.0,\nc,7,1.0,0.0,z\n",
+        "id,cat,dog\na,1.0e+00,1.0e+00\nb,0.0e+00,1.0e+00\nc,1.0e+00,0.0e+00\n",
+        "id, cat, dog\na, 1, 1\nb, 0, 1\nc, 1, 0\n",
         "id;cat;dog\na;TRUE;TRUE\nb;FALSE;TRUE\nc;TRUE;FALSE\n",
         "id,cat,dog\na,x,x\nb,,x\nc,X\n",
         "id,cat,dog\na,1,1\nb,-1,1\nc,1,-1\n",
@@ -99,7 +101,7 @@ def test_a_column_without_a_positive_is_still_a_class(table, listed):
     assert (found.dataset.class_names, [photo.label for photo in found.photos]) == (("owl", "cat", "dog"), [(1, 2), ()])
 
 
-@pytest.mark.parametrize("cells", [("0", "1"), ("0.0", "1.0"), ("False", "True"), ('"0,0"', '"1,0"')])
+@pytest.mark.parametrize("cells", [("0", "1"), ("0.0", "1.0"), ("0e+0", "1e+0"), ("False", "True"), ('"0,0"', '"1,0"')])
 def test_a_single_0_or_1_column_gives_plain_labels(cells, table, listed):
     assert listed(table("id,has_cactus\na,{}\nb,{}\n".format(*cells))).by_content == {b"a": 0, b"b": 1}
 
@@ -186,7 +188,8 @@ FOLDERS = files("val/cat/a.jpg", "val/dog/b.jpg", "val/cat/c.jpg")
         (FOLDERS | {"labels.csv": b"index,name\n0,cat\n1,dog\n"}, None, SINGLE),
         (FOLDERS | {"val/metadata.csv": b"file_name,text\ncat/a.jpg,A cat.\n"}, None, SINGLE),
         (FOLDERS | {"val.csv": b"id,label\na,5\nb,6\nc,5\n"}, None, SINGLE),
-        (FOLDERS | {"train.csv": b"id,label\na,owl\n", "results.csv": b"id,label\na,owl\n"}, None, SINGLE),
+        (FOLDERS | {"train.csv": b"id,label\na,owl\n", "val_results.csv": b"id,label\na,owl\n"}, None, SINGLE),
+        (FOLDERS | {"labels.csv": "café".encode("cp1252")}, None, SINGLE),
     ],
 )
 def test_the_right_table_and_rows_of_a_folder_are_read(content, split, expected, listed, tmp_path):
@@ -248,8 +251,8 @@ LONG = "id,cat,dog\n" + "a,1,0\n" * 300
         ("id,label\nother/a.jpg,cat\nimages/b.png,dog", "'other/a.jpg' in line 2"),
         ("file,label\nx.jpg,cat", "none of the photos that it names, such as x.jpg,"),
         ("id,label\na,cat\n,dog", "line 3 names no photo"),
-        ("id,width\na,3", "no label column. It has: id, width"),
-        ("id\na", "no label column"),
+        ("id,width\na,3", "no column holds labels. It has: id, width"),
+        ("id\na", "no column holds labels"),
         ("", "none of its columns names photos"),
         ("id,labels\na,cat,dog\nb,dog", "line 2 has more cells than the header"),
         ("id,label\na,cat\nb,dog\na,dog", "Lines 2 and 4 of val.csv give images/a.jpg different labels"),
@@ -259,6 +262,7 @@ LONG = "id,cat,dog\n" + "a,1,0\n" * 300
         ("id,cat,dog,owl\na,1,0,0\nb,0,1,2", "line 3 has '2' in the column owl"),
         ("id,cat,dog\na,1,0\nb,-1,1", "line 3 has '-1' in the column cat"),
         ("id,cat,dog\na,1,0\nb,,1", "line 3 has '' in the column cat"),
+        ("id,cat,dog,owl\na,1,0,?\nb,0,1,n/a\nc,1,0,0\nc,1,0,0", "line 2 has '?' in the column owl"),
         (LONG + "b,11,0", "line 302 has '11' in the column cat"),
         ("id,cat,cat\na,1,0\nb,0,1", "the same title"),
         ("id,label\na,café".encode("cp1252"), "not text in UTF-8"),

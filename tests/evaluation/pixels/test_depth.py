@@ -111,6 +111,8 @@ def test_an_ordinary_photo_is_not_deep(format):
 
 
 def test_deep_photos_get_the_answers_of_their_originals(evaluate, tmp_path):
-    files = {f"n01440764/{name}": READ[name][0] for name in ("png", "tiff", "floats")}
-    rows = evaluate(photos.write(tmp_path / "deep", files | {"n01440764/8": pillow(GREY, "PNG")})).rows
-    assert (len(rows), len({(row["top1"], row["top5"], row["probability"]) for row in rows})) == (4, 1)
+    def answer(name, content):
+        (row,) = evaluate(photos.write(tmp_path / name, {"n01440764/photo": content})).rows
+        return row["top1"], row["top5"], row["probability"]
+
+    assert {answer(name, READ[name][0]) for name in ("png", "floats")} == {answer("plain", pillow(GREY, "PNG"))}

@@ -1,6 +1,7 @@
 """Work out from the first rows of a table which columns hold the photos, the labels and the splits."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -75,7 +76,7 @@ def identify(first: Sequence[Row], finder: Finder) -> Columns:
         header = table[above]
         header = header[: max(photo, *(place for place, title in enumerate(header) if title), 0) + 1]
     titles = dict(enumerate(map(_words, header)))
-    cells = {place: {row[place] for row in body if row[photo] != header[photo]} for place in titles}
+    cells = {place: Counter(row[place] for row in body if row[photo] != header[photo]) for place in titles}
 
     split = next((place for place, title in titles.items() if _holds_splits(title, cells[place])), None)
     others = [
@@ -99,7 +100,7 @@ def identify(first: Sequence[Row], finder: Finder) -> Columns:
     labels = (titled or ([] if flagged else others))[:_MAX_CANDIDATES]
     if not labels and not flagged:
         raise UnrelatedTableError(
-            f"it has no label column. It has: {', '.join(filter(None, header))[:200] or 'one column'}"
+            f"no column holds labels. It has: {', '.join(filter(None, header))[:200] or 'one column'}"
         )
     return Columns(
         header=header,
@@ -118,12 +119,12 @@ def _words(title: str) -> str:
     return plain(re.sub("(?<=[a-z])(?=[A-Z])", " ", title))
 
 
-def _holds_splits(title: str, cells: set[str]) -> bool:
+def _holds_splits(title: str, cells: Counter[str]) -> bool:
     is_named = _SPLIT.fullmatch(title) and (title == "split" or any(map(layout.mentioned_split, cells)))
     return any(cells) and bool(is_named or _IS_SPLIT.fullmatch(title))
 
 
-def _flag_columns(places: list[int], titles: dict[int, str], cells: dict[int, set[str]]) -> list[int]:
+def _flag_columns(places: list[int], titles: dict[int, str], cells: dict[int, Counter[str]]) -> list[int]:
     """Return the columns that each stand for one label, if there are several."""
     values = {place: set(map(flags.value, cells[place])) for place in places}
     pure = [p for p in places if None not in values[p] and not re.fullmatch(r"(k ?)?fold|pred\w*|id", titles[p])]
@@ -133,12 +134,12 @@ def _flag_columns(places: list[int], titles: dict[int, str], cells: dict[int, se
     if any(values[place] - {"", "1"} for place in filled):  # Where absence is spelled out, an empty column is unused.
         pure = filled
     # A column with a stray value is still a label's, so that the value is reported and the label is not lost.
-    strays = {place: [cell for cell in cells[place] if flags.value(cell) is None] for place in places}
+    strays = {place: sum(n for cell, n in cells[place].items() if flags.value(cell) is None) for place in places}
     spoilt = [
         place
         for place in places
         if pure[0] - 1 <= place <= pure[-1] + 1
-        and len(strays[place]) == 1
+        and 0 < 2 * strays[place] <= cells[place].total()
         and values[place] & {"0", "1"}
         and not (_NO_LABEL.fullmatch(titles[place]) or _ID.fullmatch(titles[place]) or titles[place] in _USUAL_LABELS)
     ]

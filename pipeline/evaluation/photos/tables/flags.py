@@ -9,8 +9,8 @@ from pipeline.evaluation.photos.tables import rows
 from pipeline.evaluation.photos.tables.rows import Row
 
 _VALUES = {
-    "1": re.compile(r"(?i)\+?1([.,]0+)?|true|yes|y|x"),
-    "0": re.compile(r"(?i)0([.,]0+)?|false|no|n"),
+    "1": re.compile(r"(?i)\+?1([.,]0+)?(e\+?0+)?|true|yes|y|x"),
+    "0": re.compile(r"(?i)0([.,]0+)?(e\+?0+)?|false|no|n"),
     "-1": re.compile(r"[-\N{MINUS SIGN}]1([.,]0+)?"),
     "": re.compile(""),
 }

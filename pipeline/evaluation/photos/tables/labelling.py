@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from pipeline.core.errors import InputError
+from pipeline.core.progress import log
 from pipeline.core.text import printable_path
 from pipeline.evaluation.photos import label_lists, layout
 from pipeline.evaluation.photos.records import Reading
@@ -14,7 +15,7 @@ from pipeline.evaluation.photos.tables import sheet as sheets
 from pipeline.evaluation.photos.tables.sheet import NoLabelTableError, Sheet
 from pipeline.evaluation.photos.trees import Tree
 
-_GENERAL_NAME = re.compile(r"(?i)(.*/)?_?(metadata|labels?|annotations?|classes|ground.?truth)\.\w+")
+_USUAL_WORDS = re.compile(r"meta(data)?|labels?|annotations?|classes|ground|truth|gt|set|data|images")
 _METADATA = re.compile(r"(.*/)?metadata\.\w+")  # `datasets` joins all such files of a split
 _NOT_LABELS = re.compile(r"(?i)submission|(?<![a-z])pred(s|ictions?)?(?![a-z])")
 
@@ -30,8 +31,9 @@ class Labelled(NamedTuple):
 
 
 def has_usual_name(table: str) -> bool:
-    """Return whether a table's name says that it labels the photos around it."""
-    return bool(_GENERAL_NAME.fullmatch(table) or layout.mentioned_split(table.rpartition("/")[2]))
+    """Return whether a table's name says that it labels the photos around it, as val_results.csv does not."""
+    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", table.rpartition("/")[2].rpartition(".")[0])
+    return bool(words) and all(_USUAL_WORDS.fullmatch(word.lower()) or layout.mentioned_split(word) for word in words)
 
 
 def from_best(tree: Tree, tables: Iterable[str], choice: layout.SplitChoice, *, needs_title: bool) -> Labelled:
@@ -47,7 +49,7 @@ def from_best(tree: Tree, tables: Iterable[str], choice: layout.SplitChoice, *, 
         order = [split for split in dict.fromkeys([layout.find_split(named, choice.wanted), None]) if split in groups]
     else:
         order = sorted(groups, key=layout.preference)
-    errors = []
+    errors: list[NoLabelTableError] = []
     for split in order:
         for is_usual in (True, False):
             found = []
@@ -57,6 +59,8 @@ def from_best(tree: Tree, tables: Iterable[str], choice: layout.SplitChoice, *, 
                 except NoLabelTableError as error:
                     errors.append(error)
             if found := [sheet for sheet in found if sheet.columns.is_titled or not needs_title]:
+                for passed in errors:
+                    log.info("dataset: %s", passed.cause)
                 return from_sheets(found, choice)
     if errors:
         raise errors[0]

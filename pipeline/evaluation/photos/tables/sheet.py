@@ -22,11 +22,15 @@ from pipeline.evaluation.photos.tables.rows import Row
 from pipeline.evaluation.photos.trees import Tree
 
 _FIRST_LINES = 200  # the number of lines from which the columns' roles are inferred
-REMEDY = "Correct that. A table is UTF-8, and has a row for each photo under a header such as file_name,label."
+_REMEDY = "Correct that. A table is UTF-8, and has a row for each photo under a header such as file_name,label."
 
 
 class NoLabelTableError(InputError):
     """A table names no photos or has no labels, so a folder that holds it may be labelled in another way."""
+
+
+class NotTextError(InputError):
+    """A table is not text in UTF-8, so it is unknown what it is about."""
 
 
 @dataclass
@@ -91,10 +95,11 @@ def reporting(name: str) -> Iterator[None]:
     """Turn a fault in a table into an `InputError` that names the file."""
     try:
         yield
+    except UnicodeError:
+        raise NotTextError(f"Cannot read the table {printable_path(name)}: it is not text in UTF-8.", _REMEDY) from None
     except (ValueError, csv.Error, RecursionError) as error:
         kind = NoLabelTableError if isinstance(error, UnrelatedTableError) else InputError
-        cause = "it is not text in UTF-8" if isinstance(error, UnicodeError) else error
-        raise kind(f"Cannot read the table {printable_path(name)}: {cause}.", REMEDY) from None
+        raise kind(f"Cannot read the table {printable_path(name)}: {error}.", _REMEDY) from None
 
 
 def _from_text(name: str, finder: Finder, numbered: Iterator[tuple[int, str]]) -> Sheet:
