@@ -12,6 +12,7 @@ from pipeline.core.errors import HubshipError, InputError, reporting_file_errors
 from pipeline.core.filenames import CONFIG
 from pipeline.core.library_errors import explained
 from pipeline.evaluation import prediction_file, sampling, statistics
+from pipeline.evaluation.photos import fitting
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
 from pipeline.recipe.values import LABEL_SETS
@@ -45,6 +46,9 @@ def run(
         given = {"label_set": label_set, "resolution": recipe.configure.resolution}
         model = (in_export.settings if in_export else fetching.cached_files(found, cache)).model_copy(update=given)
         model = model.model_copy(update={"head": _head(model, recipe.configure.task, cache)})
+        if len(dataset.readings) > 1:
+            head = model.head or _plain_head(model) or _read_head(model, None, cache)
+            dataset = fitting.for_model(dataset, head, cache)
         sample = sampling.choose_photos(dataset, recipe, cache, model.head)
         evaluated = in_export.score(model, sample, cache) if in_export else evaluate.score(model, sample, recipe, cache)
         if predictions:
@@ -64,7 +68,11 @@ def _head(model: ModelFiles, task: str | None, cache: Cache) -> Labels | None:
     """Return the labels of a backbone or of a model whose task is stated, since they decide which photos are drawn."""
     if not task and _is_plainly_a_classifier(model):  # Its photos are decoded while torch is imported.
         return None
+    head = _read_head(model, task, cache)
+    return head if task or not head.are_known else None
 
+
+def _read_head(model: ModelFiles, task: str | None, cache: Cache) -> Labels:
     def read(work: Path) -> Labels:
         from pipeline.evaluation import classifier
         from pipeline.models import folders
@@ -73,8 +81,19 @@ def _head(model: ModelFiles, task: str | None, cache: Cache) -> Labels | None:
             (folder := folders.of(model)).require_safe()
             return classifier.head_of(folder, task)
 
-    head = cache.step("head", [model, task], Labels, read)
-    return head if task or not head.are_known else None
+    return cache.step("head", [model, task], Labels, read)
+
+
+def _plain_head(model: ModelFiles) -> Labels | None:
+    """Return the class names in a Transformers config, which tell how to read a dataset without importing torch."""
+    with suppress(OSError, ValueError, AttributeError, LookupError, TypeError):
+        config = json.loads((model.folder / CONFIG).read_bytes())
+        names, independent = (
+            tuple(config["id2label"].values()),
+            config.get("problem_type") == "multi_label_classification",
+        )
+        return None if model.label_set else Labels(outputs=len(names), names=names, independent=independent)
+    return None
 
 
 def _is_plainly_a_classifier(model: ModelFiles) -> bool:

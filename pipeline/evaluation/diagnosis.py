@@ -15,7 +15,7 @@ from torchvision.transforms import functional
 from pipeline.core import machine_failures
 from pipeline.core.errors import InputError
 from pipeline.core.progress import log
-from pipeline.core.text import natural
+from pipeline.core.text import natural_key
 from pipeline.evaluation import classifier, outcome_file, plausibility
 from pipeline.evaluation.photos import readers, selection, subset
 from pipeline.evaluation.pixels import decoding
@@ -89,7 +89,7 @@ def _orders(names: Sequence[str], answers: Sequence[Answer]) -> Iterator[tuple[s
     """Yield other orders, each as words and as the class that each output would stand for."""
     places = list(range(len(names)))
     yield "sorted as torchvision sorts class folders", sorted(places, key=names.__getitem__)
-    yield "sorted as timm sorts class folders", sorted(places, key=lambda place: natural(names[place]))
+    yield "sorted as timm sorts class folders", sorted(places, key=lambda place: natural_key(names[place]))
     yield "moved up by one", places[1:] + places[:1]
     yield "moved down by one", places[-1:] + places[:-1]
     # Any order can be read from the answers, but only an output that several photos agree on counts as evidence.

@@ -29,7 +29,7 @@ class Sample(Record):
 
     def for_key(self) -> dict[str, Any]:
         """Return the fields for a cache key, which identify the photos by content and not by folder name or date."""
-        dataset = {name: value for name, value in self.dataset if name not in ("option", "files", "stamp")}
+        dataset = {name: value for name, value in self.dataset if name not in ("option", "files", "readings", "stamp")}
         return dict(self) | {"dataset": dataset | {"name": Location(self.dataset.name)}}
 
 

@@ -7,7 +7,7 @@ from pipeline import tasks
 from pipeline.core.cache import Cache
 from pipeline.core.progress import log
 from pipeline.core.records import Record
-from pipeline.evaluation.photos import catalog, selection
+from pipeline.evaluation.photos import catalog, fitting, selection
 from pipeline.evaluation.photos.records import Dataset
 from pipeline.evaluation.records import Sample
 from pipeline.recipe import Recipe
@@ -23,6 +23,7 @@ def locate_dataset(recipe: Recipe, cache: Cache) -> Dataset:
 def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels | None = None) -> Sample:
     """Return the subset for a model with this head, or else for any classifier. This downloads the chosen photos."""
     limit, seed = recipe.evaluate.limit, recipe.evaluate.seed
+    dataset = fitting.for_model(dataset, head, cache) if head else dataset
     per_class = tasks.of(head).photos_per_class if head else 1
 
     def choose(work: Path) -> Sample:
@@ -41,7 +42,7 @@ def screen(sample: Sample, head: Labels, cache: Cache) -> None:
         from pipeline.evaluation.pixels import decoding
 
         _require_classes(sample, head)
-        if sample.dataset.kind == "folder" and sample.dataset.path:
+        if sample.dataset.has_loose_photos and sample.dataset.path:
             for photo in selection.photos_of(sample):
                 decoding.check_header(photo.id, sample.dataset.path / photo.file)
         return Record()

@@ -69,7 +69,7 @@ def model_and_report(folder: Path, auto_class: str, **settings: Any) -> tuple[An
 
 
 def processor(folder: Path, backend: str | None = "pil") -> Any:
-    """Return the folder's image processor. The PIL back end's pixels equal timm's, and None is Transformers' default."""
+    """Return the folder's image processor. The PIL back end's pixels equal timm's, and None is the default one."""
     return transformers.AutoImageProcessor.from_pretrained(folder, backend=backend, trust_remote_code=False)
 
 

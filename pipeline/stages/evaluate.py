@@ -37,7 +37,7 @@ def score(model: ModelFiles, sample: Sample, recipe: Recipe, cache: Cache) -> Ev
 def score_export(
     model: ModelFiles, target: Target, folder: Path, files: Mapping[str, File], sample: Sample, cache: Cache
 ) -> Evaluated:
-    """Score the export's `files` in `folder`, under the settings of `model`. The `evaluate` command shares this cache."""
+    """Score the export's `files` in `folder`, under the settings of `model`. The `evaluate` command does too."""
     settings = {name: file for name, file in model.files.items() if name.endswith(CONFIG)}
     key = [target.name, files, model.model_copy(update={"files": settings}), sample]
 

@@ -9,6 +9,7 @@ from pipeline.core.filenames import CARD, MANIFEST, PLOT, PREDICTIONS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.evaluation import calibration, sampling
+from pipeline.evaluation.photos import fitting
 from pipeline.evaluation.photos.records import Dataset
 from pipeline.evaluation.photos.selection import UnsuitableError
 from pipeline.hub import client, destination, download, licences
@@ -47,6 +48,7 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     if isinstance(source, ModelSource):
         for target in exports:
             target.require_suitable(source)
+        dataset = dataset and fitting.for_model(dataset, source.labels, cache)
         from_folders = bool(recipe.configure.labels and Path(recipe.configure.labels).expanduser().is_dir())
         source = source.with_task(None if "evaluate" in skipped else dataset, from_class_folders=from_folders)
     if pushing and "evaluate" in skipped:  # No score will back them.

@@ -49,7 +49,7 @@ def measured(state: State, each: Sequence[Exported]) -> Exports:
 def _in_pytorch(state: State, reference: Evaluated | None) -> list[Way]:
     """Return the rows of `pipeline()` with its defaults and, for a source from timm, of that."""
     source, released = state.model_source, evaluate.scored_model(state)
-    rows = [("transformers", "Transformers", WEIGHTS, released)]
+    rows: list[tuple[str, str, str | None, ModelFiles]] = [("transformers", "Transformers", WEIGHTS, released)]
     if source.library == "timm":
         # In timm's format, both libraries run the release's own weights and transform.
         original = state[Fetched].model.model_copy(update={"head": source.labels, "resolution": source.resolution})

@@ -16,7 +16,7 @@ class OnnxInt8(onnx.Onnx):
 
     name = "onnx-int8"
     title = "ONNX Runtime, int8"
-    files = ("onnx/model_quantized.onnx",)
+    files: tuple[str, ...] = ("onnx/model_quantized.onnx",)
     precision = "int8"
     place = 2
     based_on = "onnx"

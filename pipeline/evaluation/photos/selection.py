@@ -42,7 +42,9 @@ def select(
 
     `before_download` gets a first choice from a Hub dataset, and can refuse it before any photo is fetched.
     """
-    design = Design(sys.maxsize if limit == "all" else limit, seed, per_class, by_file=bool(dataset.repo))
+    design = Design(
+        sys.maxsize if limit == "all" else limit, seed, per_class, by_file=bool(dataset.repo and not dataset.archives)
+    )
     if per_class > 1 and dataset.multi_label:
         raise _unsuitable(dataset)
     listing = _list(dataset, design)
@@ -128,8 +130,8 @@ def _sample(
 
 def _list(dataset: Dataset, design: Design) -> _Listing:
     """List the photos. Shards are indexed in seeded order, until the rest can change nothing."""
-    if dataset.kind in ("folder", "samples"):
-        return _Listing(readers.loose_photos(dataset))
+    if dataset.readings:
+        return _Listing(readers.loose_photos(dataset), dataset.class_names)
     photos: list[Photo] = []
     per_class: Counter[Stratum] = Counter()
     class_lists: set[tuple[str, ...]] = set()

@@ -11,7 +11,7 @@ import pytest
 
 from pipeline import InputError
 from pipeline.core import limits
-from tests.support import outside, photos, shards
+from tests.support import micro, outside, photos, shards
 
 TENCH = "n01440764"
 CLASSES = ("cat", "dog")
@@ -277,3 +277,14 @@ print(*sys.modules.keys() & {"datasets", "pyarrow", "pandas", "torch"})
         "1",
         "2",
     ]
+
+
+def test_run_and_evaluate_let_the_models_classes_choose_the_level_of_folders(cli, evaluate, tmp_path):
+    files = {
+        f"{name}/{time}/1.jpg": photos.encoded(len(name + time))
+        for name in ("tench", "goldfish")
+        for time in ("day", "night")
+    }
+    folder = photos.write(tmp_path / "nested", files)
+    assert [row["label"] for row in evaluate(folder).rows] == ["1", "1", "0", "0"]
+    assert cli(micro.NAME, "--dataset", folder).json["evaluate"]["classes"] == 2
