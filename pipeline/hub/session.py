@@ -15,6 +15,7 @@ from huggingface_hub.utils import hf_raise_for_status, httpx, parse_ratelimit_he
 
 from pipeline.core.errors import MovedError
 
+LONGEST_TIMEOUT = 86_400.0  # A mirror may ask for years, which overflows as the client connects.
 TIMEOUTS = {"connect": 15.0, "read": 60.0, "write": 60.0, "pool": 60.0}
 _SECONDS_PER = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
 
@@ -64,7 +65,9 @@ def _send(send: Callable[..., Any], request: Any, **options: Any) -> Any:
     A write is never redirected to another repo: that raises `MovedError`.
     """
     given = request.extensions.get("timeout", {})  # a download's come from the HF_HUB_*_TIMEOUT variables
-    request.extensions["timeout"] = {phase: given.get(phase) or seconds for phase, seconds in TIMEOUTS.items()}
+    request.extensions["timeout"] = {
+        phase: min(given.get(phase) or seconds, LONGEST_TIMEOUT) for phase, seconds in TIMEOUTS.items()
+    }
     target_repo = _repo_in(request.url.path) if request.method == "POST" else None
     first_options = options | {"follow_redirects": False} if target_repo else options
     try:

@@ -30,7 +30,9 @@ def download(repo):
         "import sys; from huggingface_hub import snapshot_download as get;"
         "print(get(sys.argv[1], allow_patterns=['*.json', '*.md', 'model.safetensors']))"
     )
-    done = subprocess.run([sys.executable, "-c", script, repo], env=_REAL, capture_output=True, text=True)
+    # A mirror may ask for a timeout of years, which overflows in the Hub's client as it connects.
+    environment = _REAL | {"HF_HUB_ETAG_TIMEOUT": "900"}
+    done = subprocess.run([sys.executable, "-c", script, repo], env=environment, capture_output=True, text=True)
     if done.returncode:
         give_up = pytest.fail if os.environ.get("TESTS_REQUIRE_MODELS") else pytest.skip
         give_up(f"{repo} cannot be downloaded: {done.stderr[-200:]}")
