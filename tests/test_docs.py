@@ -87,7 +87,7 @@ def small(text):
 
 
 # What needs a cluster or a large model is only parsed.
-_NOT_RUN = re.compile(r"--ray|darknet53")
+_NOT_RUN = re.compile(r"--ray|darknet53|dinov3")
 
 
 @pytest.mark.parametrize(
