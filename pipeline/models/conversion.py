@@ -89,7 +89,8 @@ def load_in_timm(source: Description, model: ModelFiles) -> Any:
     if folder.format == "timm":
         return folder.load()
     family, skeleton = families.known()[str(source.family)], timm_model.build(source.blueprint)
-    with explained("The source's weights do not fit its config", "Give a model as Transformers saves it."):
+    remedy = "Give a model as Transformers saves it. If timm cannot hold it, leave --format timm out."
+    with explained(f"The source's weights do not fit timm's {source.blueprint.architecture}", remedy):
         known, _ = families.split_by_rules(family, skeleton, folder.stored_tensors())
         return timm_model.with_tensors(source.blueprint, rules.iter_backward(family.rules(skeleton), known))
 

@@ -139,3 +139,12 @@ def test_a_dinov3_tags_file_is_native_when_it_pools_by_the_class_token(cli, hub)
     pixels = torch.randn(1, 3, 256, 256, generator=torch.Generator().manual_seed(0))
     got = transformers.AutoModel.from_pretrained(run.json["folder"])(pixels).pooler_output
     torch.testing.assert_close(got, model(pixels), rtol=0, atol=1e-5)
+
+
+def test_a_dinov2_head_that_reads_the_patches_is_refused_for_timm(cli):
+    config = transformers.Dinov2Config(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=28)
+    transformers.Dinov2ForImageClassification(config).save_pretrained("tuned")
+    transformers.BitImageProcessor(size={"shortest_edge": 28}, crop_size=28).save_pretrained("tuned")
+    run = cli("tuned", "--format", "timm", "--skip", "evaluate")
+    assert run.status == 2
+    assert "classifier.weight is not timm's tensor with columns of zeros" in run.json["error"]["cause"]
