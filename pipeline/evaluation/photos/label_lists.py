@@ -3,7 +3,9 @@
 import ast
 import json
 import re
+import sys
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 
 from pipeline.evaluation.photos.layout import SYNSET
 from pipeline.evaluation.photos.records import Label, Reading, parse_labels
@@ -23,8 +25,8 @@ def readings(title: str, cells: Sequence[str]) -> list[Reading]:
     filled = distinct - {""}
 
     def reading(lists: Lists, *, allows_none: bool = True) -> Reading:
-        labels = parse_labels(part for parts in lists.values() for part in parts)
-        found = {cell: tuple(map(labels.__getitem__, parts)) for cell, parts in lists.items()}
+        labels = parse_labels(chain.from_iterable(lists.values()))
+        found = {cell: tuple(dict.fromkeys(map(labels.__getitem__, parts))) for cell, parts in lists.items()}
         return from_lists(title, list(map(found.__getitem__, cells)), allows_none=allows_none)
 
     if written := _written_lists(distinct):
@@ -33,13 +35,12 @@ def readings(title: str, cells: Sequence[str]) -> list[Reading]:
         whole = {cell: [_number(cell)] if cell else [] for cell in distinct}
     else:
         whole = {cell: [cell] if cell else [] for cell in distinct}
-        if mark := next((mark for mark in (r"[|;]", ",", r"\s") if any(map(re.compile(mark).search, filled))), None):
-            pattern = re.compile(rf"\s*{mark}\s*")
-            parts = {cell: list(filter(None, pattern.split(cell))) for cell in distinct}
+        if mark := next((mark for mark in "|;, " if any(mark in cell for cell in filled)), None):
+            parts = {cell: _split(cell, mark) for cell in distinct}
             if len(filled) > _MAX_NAMES or any(len(SYNSET.findall(cell)) > 1 for cell in filled):
                 return [reading(parts)]
             both = [reading(parts), reading(whole, allows_none=False)]
-            return both if "|" in mark or title.lower() == "tags" or _look_like_lists(parts) else both[::-1]
+            return both if mark in "|;" or title.lower() == "tags" or _look_like_lists(parts) else both[::-1]
     if "" not in distinct:
         return [reading(whole)]
     # Beside single labels, an empty cell is more likely a label that is missing, unless the title speaks of several.
@@ -54,17 +55,20 @@ def from_lists(
 
     Without `allows_none`, a photo without any gets the empty label, which is refused when the photos are chosen.
     """
-    unique = {labels: tuple(dict.fromkeys(labels)) for labels in set(lists)}
-    if all(len(labels) == 1 or not (labels or allows_none) for labels in unique.values()):
-        single = tuple(labels[0] if labels else "" for labels in lists)
-        return Reading(source=source, labels=single, class_names=class_names)
-    return Reading(source=source, labels=tuple(map(unique.__getitem__, lists)), class_names=class_names)
+    is_single = all(len(labels) == 1 or not (labels or allows_none) for labels in lists)
+    entries = tuple(labels[0] if labels else "" for labels in lists) if is_single else tuple(lists)
+    return Reading.model_construct(source=source, labels=entries, class_names=class_names)  # Validating would copy.
 
 
 def are_multi_hot(lists: Collection[Sequence[object]]) -> bool:
     """Return whether lists have a 0 or a 1 for every class, and so are no lists of the classes 0 and 1."""
     lengths = set(map(len, lists))
     return len(lengths) == 1 and lengths.pop() > 1 and all(value in (0, 1) for values in lists for value in values)
+
+
+def _split(cell: str, mark: str) -> list[str]:
+    """Return the labels between the marks in a cell. Equal labels share one object, which saves memory."""
+    return list(map(sys.intern, filter(None, map(str.strip, cell.split(mark)))))
 
 
 def _number(text: str) -> str:

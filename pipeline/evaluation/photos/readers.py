@@ -82,7 +82,7 @@ def read(dataset: Dataset, photos: Sequence[Photo]) -> Iterator[Path | bytes]:
         for file, group in groupby(photos, lambda photo: photo.file):
             if file in dataset.archives:
                 yield from archives.read(dataset, found[file], list(group))
-            elif dataset.readings:
+            elif dataset.has_loose_photos:
                 yield from (found[file] for _ in group)
             else:  # Each kind of shard has a module of its name.
                 yield from import_module(f"{__package__}.{dataset.kind}").read(dataset, found[file], list(group))

@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, Self
 from pydantic import field_serializer, field_validator
 
 from pipeline.core.records import Record
-from pipeline.evaluation.photos.layout import SYNSET
+from pipeline.evaluation.photos.layout import SHARDS, SYNSET
 
 # The usual names of a label's column or file extension, the likeliest first.
 LABEL_FIELDS = ("label", "cls", "class", "synset", "wnid", "fine_label", "labels", "target", "category")
@@ -66,7 +66,7 @@ class Dataset(Record):
     @property
     def has_loose_photos(self) -> bool:
         """Whether each photo is a file of its own."""
-        return bool(self.readings) and not self.archives
+        return self.kind not in SHARDS and not self.archives
 
     def read_as(self, reading: Reading, *others: Reading) -> Self:
         """Return the dataset with `reading` in force, and `others` as the alternatives."""

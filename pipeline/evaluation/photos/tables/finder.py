@@ -2,14 +2,42 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import cached_property
 
 from pipeline.core.text import composed
 from pipeline.evaluation.photos import layout
 from pipeline.evaluation.photos.trees import Tree
 
-type Index = dict[str, list[str]]  # files by the `_key` of their names
+
+class _Index:
+    """This finds files by their names alone. The looser spellings are worked out only if a name needs them."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._exact: dict[str, list[str]] = {}
+        for path in paths:
+            self._exact.setdefault(path.rpartition("/")[2], []).append(path)
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for name in self._exact:
+            if layout.is_photo(name) or layout.may_be_photo(name):
+                names[_key(name)].append(name)
+        return names
+
+    def find(self, name: str) -> list[str]:
+        """Return the files that have this name, or lack only a suffix. The closest spelling wins."""
+        if name in self._exact or not self._exact:
+            return self._exact.get(name, [])
+        if not (names := self._by_key.get(_key(name))):
+            return []
+        written = {found: found if layout.is_photo(name) else _stem(found) for found in names}
+        closest = (
+            [found for found in names if written[found] == name]
+            or [found for found in names if _folded(written[found]) == _folded(name)]
+            or (names if name.isdecimal() else [])
+        )
+        return [path for found in closest for path in self._exact[found]]
 
 
 class Finder:
@@ -17,11 +45,11 @@ class Finder:
 
     def __init__(self, tree: Tree, home: str) -> None:
         self._tree, self._home = tree, home
-        self._folders: dict[str, tuple[str, Index]] = {}
+        self._folders: dict[str, tuple[str, _Index]] = {}
 
     @cached_property
-    def _everywhere(self) -> Index:
-        return _indexed(self._tree.names())
+    def _everywhere(self) -> _Index:
+        return _Index(self._tree.names())
 
     def find(self, cell: str) -> list[str]:
         """Return the files that a cell can mean.
@@ -34,12 +62,11 @@ class Finder:
         if folder not in self._folders:
             direct = posixpath.normpath(posixpath.join(self._home, folder))
             direct = "" if direct == "." else direct
-            self._folders[folder] = direct, _indexed(self._tree.folder(direct))
+            self._folders[folder] = direct, _Index(self._tree.folder(direct))
         direct, index = self._folders[folder]
-        key = _key(name)
-        if key in index and (found := _named(index[key], name)):
+        if found := index.find(name):
             return found
-        found = _named(self._everywhere.get(key, []), name)
+        found = self._everywhere.find(name)
         if len(found) < 2 and not folder:
             return found
         if exactly := [path for path in found if path.rpartition("/")[0] == direct]:
@@ -50,35 +77,18 @@ class Finder:
         return [path for path in found if path.startswith(f"{self._home}/")] or found
 
 
-def _indexed(paths: Iterable[str]) -> Index:
-    index = defaultdict(list)
-    for path in paths:
-        if layout.is_photo(path) or layout.may_be_photo(path):
-            index[_key(path.rpartition("/")[2])].append(path)
-    return index
-
-
 def _folded(name: str) -> str:
     return name.lower() if name.isascii() else composed(name).casefold()
 
 
+def _stem(name: str) -> str:
+    return name.rpartition(".")[0] if layout.is_photo(name) else name
+
+
 def _key(name: str) -> str:
     """Return a file's name without its case, its suffix and the leading zeros that a spreadsheet drops."""
-    name = _folded(name)
-    stem = name.rpartition(".")[0] if name.endswith(layout.PHOTOS) else name
+    stem = _folded(_stem(name))
     return stem.lstrip("0") or "0" if stem.isdecimal() else stem
-
-
-def _named(paths: list[str], name: str) -> list[str]:
-    """Return those files of one key that have this name, or lack only a suffix. The closest spelling wins."""
-    if len(paths) == 1 and paths[0].rpartition("/")[2] == name:
-        return paths
-    names = {path: path.rpartition("/")[2] for path in paths}
-    if not layout.is_photo(name):
-        names = {path: found.rpartition(".")[0] if layout.is_photo(found) else found for path, found in names.items()}
-    exact = [path for path, found in names.items() if found == name]
-    similar = exact or [path for path, found in names.items() if _folded(found) == _folded(name)]
-    return similar or (paths if name.isdecimal() else [])
 
 
 def _folders(path: str) -> list[str]:

@@ -84,7 +84,7 @@ def read(tree: Tree, name: str) -> Sheet:
             from pipeline.evaluation.photos import parquet
 
             return _from_records(name, finder, enumerate(parquet.records(stream), 1))
-        numbered = rows.lines(io.TextIOWrapper(stream, encoding="utf-8-sig", newline=""))
+        numbered = rows.lines(io.TextIOWrapper(stream, encoding="utf-8-sig"))
         if name.lower().endswith((".jsonl", ".ndjson")):
             return _from_records(name, finder, rows.json_records(numbered))
         return _from_text(name, finder, numbered)
