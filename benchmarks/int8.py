@@ -87,8 +87,9 @@ def save_pixels(model: str, folder: Path, seed: int, file: Path) -> np.ndarray:
 
 def timed_search(fp32_file: Path, int8_file: Path, pixels: Path, options: argparse.Namespace) -> str:
     """Run the search, and return what it chose and what that took."""
-    unscored, start = np.load(pixels, mmap_mode="r")[: options.unscored], time.perf_counter()
-    choice = search.search(fp32_file, int8_file, unscored, "softmax", options.max_drop)
+    unscored, scored = np.split(np.load(pixels, mmap_mode="r"), [options.unscored])
+    start = time.perf_counter()
+    choice = search.search(fp32_file, int8_file, unscored, "softmax", options.max_drop, len(scored))
     seconds, peak_gb = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     cost = f"{seconds:.0f} s ({time.process_time():.0f} s of CPU) and {peak_gb:.1f} GB"
     return f"{choice.method}; {choice.expected_changes:.2f}% expected to change; found in {cost}"

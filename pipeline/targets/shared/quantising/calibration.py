@@ -16,6 +16,7 @@ STEPS = 255  # between the lowest and the highest 8-bit value
 _CLIPPING_WEIGHT = 4.0
 # A histogram's bin is the upper half of a float's bits, so that it needs no range beforehand.
 _BINS = 1 << 16
+_SURPRISE = 2.0  # A channel's peak is a surprise if it is this many times that of every other photo.
 
 type Range = tuple[float, float]
 
@@ -26,7 +27,7 @@ class Channels:
 
     mean: np.ndarray
     mean_square: np.ndarray
-    peak: np.ndarray  # the largest absolute value
+    peak: np.ndarray  # the largest absolute value that is to be expected
     is_signed: bool
     size: int  # the number of values for one photo, in all channels
 
@@ -41,21 +42,28 @@ def channels(
     """Return the statistics of each layer's input, and the number of values in its output for one photo."""
     found: dict[Layer, Channels] = {}
     sizes: dict[Layer, int] = {}
+    second_peaks: dict[Layer, np.ndarray] = {}
     names = [layer.input for layer in layers] + [layer.output for layer in layers if layer.is_convolution]
     for count, values in enumerate(running.activations(model, names, photos, scratch), start=1):
         for layer in layers:
             rows = np.moveaxis(values[layer.input], layer.channel_axis, -1)
             rows = rows.reshape(-1, rows.shape[-1])
             if layer not in found:
-                mean, mean_square, peak = np.zeros((3, rows.shape[1]))
+                mean, mean_square, peak, second_peaks[layer] = np.zeros((4, rows.shape[1]))
                 found[layer] = Channels(mean, mean_square, peak, False, rows.size)
                 outputs = len(layer.weights(model.graph))
                 sizes[layer] = values[layer.output].size if layer.is_convolution else len(rows) * outputs
             total, lowest = found[layer], rows.min(0)
             total.mean += (rows.mean(0) - total.mean) / count
             total.mean_square += (np.einsum("rc,rc->c", rows, rows) / len(rows) - total.mean_square) / count
-            total.peak = np.maximum(total.peak, np.maximum(rows.max(0), -lowest))
+            peak = np.maximum(rows.max(0), -lowest)
+            second_peaks[layer] = np.maximum(second_peaks[layer], np.minimum(total.peak, peak))
+            total.peak = np.maximum(total.peak, peak)
             total.is_signed |= bool(lowest.min() < 0)
+    for layer, total in found.items():
+        # Late channels each fire for a few subjects. If one photo surprised one channel, any other may reach as far.
+        surprises = total.peak[total.peak > _SURPRISE * second_peaks[layer]]
+        total.peak = np.maximum(total.peak, surprises.max(initial=0))
     return found, sizes
 
 

@@ -3,19 +3,37 @@
 An answer changes when the error exceeds its margin, which is its lead over a rival answer. Counting such photos among a
 few dozen would mostly give zero or one by chance. So the estimate multiplies two things to which many photos
 contribute: how densely the margins lie near zero, and how far the error moves a margin on average.
-
-Only a changed answer can be lost, and some changes are gains, so for logits this errs on the safe side. For embeddings
-it is only a guide, since their answers depend on the other photos of a dataset.
 """
 
+import math
 from typing import Literal
 
 import numpy as np
+from scipy import optimize, stats
 
 type Kind = Literal["softmax", "sigmoid", "cosine"]
 
 _CLOSE_SHARE = 0.25  # of the photos, whose margins give the density
 _RIVALS = 4
+# Of the answers that change, these shares are taken to turn from right to wrong, and from wrong to right.
+_LOST_SHARE, _GAINED_SHARE = 0.45, 0.2
+_RISK = 0.07  # that a file at the limit loses more than the budget on the scored photos
+
+
+def allowed_changes(kind: Kind, max_drop: float, scored_photos: int) -> float:
+    """Return the percentage of answers that may change, so that the score is unlikely to drop by more than `max_drop`.
+
+    On a hundred photos, chance decides and the limit is about the budget. On thousands, gains offset losses reliably.
+    """
+    may_lose = math.floor(round(max_drop * scored_photos / 100, 6))
+
+    def excess_risk(changes: float) -> float:
+        return float(stats.skellam.sf(may_lose, _LOST_SHARE * changes, _GAINED_SHARE * changes)) - _RISK
+
+    changes = optimize.brentq(excess_risk, 1e-6, scored_photos) if excess_risk(scored_photos) > 0 else scored_photos
+    allowed = float(100 * changes / scored_photos)
+    # The estimate for embeddings leaves out swaps between near neighbours, so it is already one of the loss.
+    return min(allowed, max_drop) if kind == "cosine" else allowed
 
 
 def changed_answers(kind: Kind, original: np.ndarray, smaller: np.ndarray) -> float:

@@ -19,7 +19,6 @@ from pipeline.targets.shared.quantising.layers import Layer
 FEWEST_PHOTOS = 8
 
 _CALIBRATION_PHOTOS, _TRIAL_PHOTOS, _SENSITIVITY_PHOTOS = 64, 48, 4  # at most
-_USABLE_SHARE = 0.75  # of the budget. The rest is left for the chance in a score on a few hundred photos.
 _AIM = 0.9  # A trial aims at this share of the limit, since its error is only predicted, and lower after a miss.
 _SAFER = 0.7  # Each choice is expected to change at most this share of the answers that the one before it changes.
 _LEAST_SAVING = 0.02  # of the work. Less than this is not worth the error.
@@ -36,7 +35,7 @@ class Choice:
     dynamic_layers: int  # linear layers in integers, with ranges from each input
     float_layers: int
     float_layers_in_8_bits: int  # The weights of the other float layers are stored in fp16.
-    expected_changes: float  # the percentage of answers, which is held against the budget in points
+    expected_changes: float  # the percentage of answers
     work: float  # counted for the layers alone, as a share of the original's
 
     @property
@@ -54,18 +53,20 @@ class Choice:
         return f"per-channel {' and '.join(kinds)} int8, with {self.float_layers} of {layers} layers left in float"
 
 
-def search(fp32_file: Path, int8_file: Path, pixels: Sequence[np.ndarray], kind: Kind, max_drop: float) -> Choice:
+def search(
+    fp32_file: Path, int8_file: Path, pixels: Sequence[np.ndarray], kind: Kind, max_drop: float, scored_photos: int
+) -> Choice:
     """Write the fastest file that is expected to lose at most `max_drop` points, or the safest if there is none."""
-    return next(choices(fp32_file, int8_file, pixels, kind, max_drop))
+    return next(choices(fp32_file, int8_file, pixels, kind, max_drop, scored_photos))
 
 
 def choices(
-    fp32_file: Path, int8_file: Path, pixels: Sequence[np.ndarray], kind: Kind, max_drop: float
+    fp32_file: Path, int8_file: Path, pixels: Sequence[np.ndarray], kind: Kind, max_drop: float, scored_photos: int
 ) -> Iterator[Choice]:
     """Yield what `search` chooses, and then ever safer choices. Each is written to `int8_file` before it is yielded.
 
     `pixels` are photos that are not scored, as float32 arrays with the axes (channels, height, width). `kind` says how
-    the graph's first output is read.
+    the graph's first output is read. `scored_photos` is the number of other photos on which the loss will be judged.
     """
     if len(pixels) < FEWEST_PHOTOS:
         raise InputError(
@@ -74,7 +75,7 @@ def choices(
         )
     with TemporaryDirectory(dir=int8_file.parent) as scratch:
         trials = _Trials(fp32_file, Path(scratch, "trial", int8_file.name), pixels, kind)
-        limit, aim, last_yielded = _USABLE_SHARE * max_drop, _AIM, math.inf
+        limit, aim, last_yielded = estimate.allowed_changes(kind, max_drop, scored_photos), _AIM, math.inf
         integer, fp16_shares = trials.network.fastest, list(_FP16_SHARES)
         while fp16_shares:
             if trials.saving(integer) < _LEAST_SAVING:

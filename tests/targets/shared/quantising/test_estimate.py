@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pipeline.targets.shared.quantising.estimate import changed_answers
+from pipeline.targets.shared.quantising.estimate import allowed_changes, changed_answers
 
 KINDS = ["softmax", "sigmoid", "cosine"]
 
@@ -65,3 +65,16 @@ def test_it_is_zero_without_error_and_ignores_the_outputs_scale(kind, seed, scal
 def test_a_file_that_always_says_the_same_is_far_over_any_budget(kind, broken):
     original = np.random.default_rng(0).normal(size=(64, 20))
     assert changed_answers(kind, original, np.full_like(original, broken)) > 5
+
+
+@pytest.mark.parametrize(("max_drop", "photos"), [(1, 100), (1, 136), (1, 200), (1, 5000), (0, 300), (3, 300)])
+def test_a_file_at_the_limit_seldom_loses_more_than_the_budget(max_drop, photos):
+    random, rate = np.random.default_rng(0), allowed_changes("softmax", max_drop, photos) / 100
+    changed = random.binomial(photos, rate, 20_000)
+    lost, gained, _ = random.multinomial(changed, [0.45, 0.2, 0.35]).T
+    assert 0.05 < np.mean(100 * (lost - gained) / photos > max_drop) < 0.08
+
+
+@given(kind=st.sampled_from(KINDS), max_drop=st.floats(0, 99), photos=st.integers(1, 100_000))
+def test_a_larger_budget_never_allows_fewer_changes(kind, max_drop, photos):
+    assert 0 <= allowed_changes(kind, max_drop, photos) <= allowed_changes(kind, max_drop + 1, photos) <= 100

@@ -24,7 +24,7 @@ from tests.support import onnx_graphs, outside
 from tests.support.onnx_graphs import Builder, run
 
 UNSCORED, SCORED = onnx_graphs.photos(48), onnx_graphs.photos(200, seed=1)
-ANY_LOSS = 1000.0
+ANY_LOSS = (100.0, 200)  # points, and the photos that they are lost on
 # Steps of 1/64 of the largest weight and 1/255 of the activations' range, where both are normally distributed. The
 # errors of several layers add up in their squares.
 ERROR_OF_A_LAYER = 0.02
@@ -64,7 +64,7 @@ def chain(file, fragile=None):
 )
 def test_a_wide_budget_gets_integers_wherever_they_are_faster(build, static, dynamic, tmp_path, caplog):
     fp32, int8 = build(tmp_path / "a.onnx"), tmp_path / "b.onnx"
-    choice = search.search(fp32, int8, UNSCORED, "softmax", ANY_LOSS)
+    choice = search.search(fp32, int8, UNSCORED, "softmax", *ANY_LOSS)
     assert (choice.static_layers, choice.dynamic_layers, choice.float_layers) == (static, dynamic, 1)
     assert choice.method.endswith(f"dynamic int8, with 1 of {static + dynamic + 1} layers left in float")
     operators = [node.op_type for node in onnx.load(int8).graph.node]
@@ -78,7 +78,7 @@ def test_a_wide_budget_gets_integers_wherever_they_are_faster(build, static, dyn
 
 def test_uneven_channels_cost_no_accuracy_and_further_outputs_stay(tmp_path):
     fp32, int8 = onnx_graphs.residual(tmp_path / "a.onnx", unevenness=100), tmp_path / "b.onnx"
-    assert search.search(fp32, int8, UNSCORED, "softmax", ANY_LOSS).static_layers == 5
+    assert search.search(fp32, int8, UNSCORED, "softmax", *ANY_LOSS).static_layers == 5
     for output in (0, 1):
         assert relative_error(int8, fp32, output) < ERROR_OF_A_LAYER * np.sqrt(6)
 
@@ -86,7 +86,7 @@ def test_uneven_channels_cost_no_accuracy_and_further_outputs_stay(tmp_path):
 @pytest.mark.parametrize("kind", ["softmax", "sigmoid", "cosine"])
 def test_each_choice_is_safer_and_no_faster_and_the_last_is_weights_only(kind, tmp_path):
     fp32, int8, found, errors = onnx_graphs.residual(tmp_path / "a.onnx"), tmp_path / "b.onnx", [], []
-    for choice in search.choices(fp32, int8, UNSCORED, kind, ANY_LOSS):
+    for choice in search.choices(fp32, int8, UNSCORED, kind, *ANY_LOSS):
         found.append(choice)
         errors.append(relative_error(int8, fp32))
         assert int8.stat().st_size < fp32.stat().st_size / 2
@@ -100,7 +100,7 @@ def test_each_choice_is_safer_and_no_faster_and_the_last_is_weights_only(kind, t
 
 def test_a_budget_that_nothing_meets_gets_the_safest_file_which_loads_as_the_original(tmp_path):
     fp32, int8 = onnx_graphs.residual(tmp_path / "a.onnx"), tmp_path / "b.onnx"
-    [choice] = search.choices(fp32, int8, UNSCORED, "softmax", 0.0)
+    [choice] = search.choices(fp32, int8, UNSCORED, "softmax", 0.0, 10_000)
     assert (choice.static_layers, choice.dynamic_layers) == (0, 0)
     assert choice.expected_changes > 0
     assert [node.op_type for node in loaded_graph(int8).node] == [node.op_type for node in loaded_graph(fp32).node]
@@ -111,9 +111,9 @@ def test_the_fragile_layer_goes_back_to_float_first(fragile, tmp_path):
     fp32, int8 = chain(tmp_path / "a.onnx", fragile), tmp_path / "b.onnx"
     errors = sensitivity.measure(network.prepare(fp32, lambda: UNSCORED, tmp_path), SCORED[:4], tmp_path)
     assert np.argmax(list(errors.values())) == fragile
-    fastest = search.search(fp32, int8, UNSCORED, "softmax", ANY_LOSS)
+    fastest = search.search(fp32, int8, UNSCORED, "softmax", *ANY_LOSS)
     error = relative_error(int8, fp32)
-    choice = search.search(fp32, int8, UNSCORED, "softmax", fastest.expected_changes)
+    choice = search.search(fp32, int8, UNSCORED, "softmax", fastest.expected_changes / 6, 50_000)
     assert (fastest.static_layers, choice.static_layers) == (5, 4)
     assert relative_error(int8, fp32) < error / 2
 
@@ -136,7 +136,7 @@ def test_the_largest_products_give_what_exact_integers_give(tmp_path):
     value = net.node("Conv", "x", net.random.uniform(0.9, 1, (64, 64, 3, 3)))
     value = net.node("MatMul", net.node("Flatten", value), net.random.uniform(0.9, 1, (256, 32)))
     fp32, int8 = net.save(tmp_path / "a.onnx", value, shape=("batch", 64, 4, 4)), tmp_path / "b.onnx"
-    assert search.search(fp32, int8, pixels, "sigmoid", ANY_LOSS).float_layers == 0
+    assert search.search(fp32, int8, pixels, "sigmoid", *ANY_LOSS).float_layers == 0
     [exact] = ReferenceEvaluator(onnx.load(int8)).run(None, {"x": pixels[:1]})
     np.testing.assert_allclose(run(int8, pixels[:1])[0], exact, rtol=1e-3)
     np.testing.assert_allclose(exact, run(fp32, pixels[:1])[0], rtol=1e-2)
@@ -184,7 +184,7 @@ def test_another_process_writes_the_same_bytes_elsewhere(tmp_path):
     script = (
         "import pathlib, sys; from tests.support import onnx_graphs;"
         "from pipeline.targets.shared.quantising import search;"
-        "found = search.choices(*map(pathlib.Path, sys.argv[1:]), onnx_graphs.photos(16), 'softmax', 1000);"
+        "found = search.choices(*map(pathlib.Path, sys.argv[1:]), onnx_graphs.photos(16), 'softmax', 100, 200);"
         "next(found); assert next(found).static_layers"
     )
     for seed in "12":
@@ -197,9 +197,9 @@ def test_another_process_writes_the_same_bytes_elsewhere(tmp_path):
 def test_what_cannot_be_searched_is_refused_and_leaves_nothing(tmp_path):
     fp32, int8 = chain(tmp_path / "a.onnx"), tmp_path / "b.onnx"
     with pytest.raises(InputError, match="at least 8 photos that are not scored, and there are 7"):
-        search.search(fp32, int8, UNSCORED[:7], "softmax", 1.0)
+        search.search(fp32, int8, UNSCORED[:7], "softmax", 1.0, 200)
     for operator, message in (("Relu", "no convolution or linear layer"), ("Log", "not finite")):
         net = Builder()
         with pytest.raises(ExportError, match=message):
-            search.search(net.save(fp32, net.node(operator, "x")), int8, UNSCORED, "softmax", 1.0)
+            search.search(net.save(fp32, net.node(operator, "x")), int8, UNSCORED, "softmax", 1.0, 200)
     assert list(tmp_path.iterdir()) == [fp32]
