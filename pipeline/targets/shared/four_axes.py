@@ -1,4 +1,4 @@
-"""Rewrite attention, Swin's windows and MobileViT's patches to use only the four axes that ncnn has beside the batch.
+"""Rewrite Swin's windows and MobileViT's patches to use only the four axes that ncnn has beside the batch.
 
 The rewritten model takes one image at a time, and what does not depend on the image is computed beforehand. The
 export's check compares the result with the original model.
@@ -9,7 +9,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from timm.layers import Attention
 from timm.models import swin_transformer as v1
 from timm.models import swin_transformer_v2 as v2
 from torch import Tensor
@@ -26,8 +25,6 @@ def rewrite(model: Any) -> None:
             module._attn = _window_attention(module)
         elif type(module) in (v1.PatchMerging, v2.PatchMerging):
             module.forward = _patch_merging(module)
-        elif type(module) is Attention and module.gate is None:
-            module.forward = _attention(module)
         elif type(module).__name__ == "MobileViTV2Layer":  # Transformers' class
             _shuffle_patches(module)
 
@@ -57,18 +54,6 @@ def _split_windows(x: Tensor, window: tuple[int, int]) -> Tensor:
     """Reshape (1, height, width, channels) to (1, windows down, windows across, rows, columns * channels)."""
     _, height, width, _ = x.shape
     return x.reshape(1, height // window[0], window[0], width // window[1], -1).transpose(2, 3)
-
-
-def _attention(layer: Any) -> Forward:
-    """Return a replacement for the `forward` of timm's `Attention`."""
-
-    def forward(x: Tensor, attn_mask: None = None, is_causal: bool = False) -> Any:
-        query, key, value = (_split_heads(part, len(x), layer.num_heads) for part in layer.qkv(x).chunk(3, -1))
-        scores = (layer.q_norm(query) * layer.scale) @ layer.k_norm(key).transpose(3, 4)
-        mixed = (scores.softmax(-1) @ value).transpose(2, 3).reshape(len(x), -1, layer.attn_dim)
-        return layer.proj(layer.norm(mixed))
-
-    return forward
 
 
 def _window_attention(block: Any) -> Forward:
