@@ -24,7 +24,7 @@ _ELEMENTWISE = {
 
 def rewrite(graph: Any) -> None:
     """Rewrite an `ir.Graph` of fixed shapes in place. The nodes that it replaces are left in it, unused."""
-    from_image = set(graph.inputs)
+    original, from_image = set(graph), set(graph.inputs)
     for node in list(graph):
         if not from_image.intersection(node.inputs):
             continue  # pnnx computes these beforehand.
@@ -34,7 +34,10 @@ def rewrite(graph: Any) -> None:
             for old, new in zip(node.outputs, results, strict=True):
                 from_image.add(_replace(old, steps.reshape(new, _sides(old))))
     for node in list(graph):
-        if node.op_type in _RESHAPES and _has_fixed_shapes(node):
+        if node.op_type not in _RESHAPES or not _has_fixed_shapes(node):
+            continue
+        # The others stay, since pnnx recognises some layers, such as a group norm, by their reshapes.
+        if node not in original or not _fits_ncnn(node.inputs[0]):
             _merge_reshapes(node)
 
 
@@ -82,8 +85,7 @@ def _is_misread(node: Any, from_image: set[Any]) -> bool:
     """Return whether the node has a tensor without the batch axis, moves that axis, or slices in steps."""
     if not _has_fixed_shapes(node):
         return False
-    shapes = [_sides(value) for value in (*from_image.intersection(node.inputs), *node.outputs)]
-    if any(sides[:1] != [1] or len(sides) > _MAX_AXES for sides in shapes):
+    if not all(map(_fits_ncnn, (*from_image.intersection(node.inputs), *node.outputs))):
         return True
     if node.op_type == "Slice":
         return bool((steps := constant_input(node, 4)) is not None and (steps != 1).any())
@@ -220,6 +222,10 @@ def _merge_reshapes(node: Any) -> None:
         _replace(result, source)
     elif source is not node.inputs[0]:
         _replace(result, _Steps(node).reshape(source, _sides(result)))
+
+
+def _fits_ncnn(value: Any) -> bool:
+    return _sides(value)[:1] == [1] and len(value.shape) <= _MAX_AXES
 
 
 def _has_fixed_shapes(node: Any) -> bool:
