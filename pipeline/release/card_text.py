@@ -12,6 +12,7 @@ from pipeline.core.records import Record
 # Do not reword this: cards in existing release folders contain it, and `for_repo` must find it to remove it.
 LOCAL_HINT = "Run these from the directory that holds this folder."
 
+_MAX_ALIASES = 16  # Each can double what the metadata expands to.
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SNIPPET = re.compile(r"^```(?:python|js)\n.*?^```$", re.DOTALL | re.MULTILINE)
 _MODEL_NAME = re.compile(
@@ -42,6 +43,8 @@ def split(content: bytes) -> Card:
     text = re.sub(r"\r\n?", "\n", content.decode("utf-8-sig"))
     found = _HEADER.match(text)
     header, body = (found[1].rstrip(), text[found.end() :].strip("\n")) if found else ("", text.strip("\n"))
+    if "*" in header and sum(isinstance(event, yaml.AliasEvent) for event in yaml.parse(header)) > _MAX_ALIASES:
+        raise ValueError("the metadata has too many aliases")
     metadata = yaml.safe_load(header) or {}
     if not isinstance(metadata, dict):
         raise ValueError("the metadata is not a mapping")
