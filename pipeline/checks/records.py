@@ -31,6 +31,7 @@ class AuditCheck(Check):
     """This record holds one check of the `verify` command, with the effect of any difference it found."""
 
     effect: Effect
+    shared: float | None = None  # for `weights`, the share of the source's weights that the model has
 
 
 class VerificationError(CheckError):

@@ -71,6 +71,7 @@ class Finding(NamedTuple):
     verdict: Verdict
     detail: str
     max_diff: float | None = None
+    shared: float | None = None  # see `AuditCheck`
 
 
 def abridged(names: Collection[object]) -> str:

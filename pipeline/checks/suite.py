@@ -33,7 +33,11 @@ def audit(subject: Subject) -> tuple[AuditCheck, ...]:
         findings["weights"] = findings["weights"]._replace(verdict=max(Verdict.WRONG, findings["features"].verdict))
     effects: dict[Verdict, Effect] = {Verdict.SAME: "none", Verdict.CHANGES_ANSWERS: "changes answers"}
     return tuple(
-        AuditCheck(**dict(_as_record(name, finding, Verdict.UNTIDY)), effect=effects.get(finding.verdict, "harmless"))
+        AuditCheck(
+            **dict(_as_record(name, finding, Verdict.UNTIDY)),
+            effect=effects.get(finding.verdict, "harmless"),
+            shared=finding.shared,
+        )
         for name, finding in findings.items()
     )
 

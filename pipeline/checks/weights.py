@@ -22,6 +22,7 @@ class _Comparison(NamedTuple):
     changed: list[str]
     missing: Collection[str]
     extra: Collection[str]
+    shared: float  # the share of the values that lie in tensors which are equal, or only rounded to half precision
     computed: Collection[str] = ()  # describes each kind of tensor that is computed rather than just renamed
 
 
@@ -37,7 +38,8 @@ def check(subject: Subject) -> Finding | None:
     else:
         timm_model = subject.reference if source is subject.in_timm else published.load()
         if families.nearest(timm_model) is not family:
-            return Finding(Verdict.CHANGES_ANSWERS, f"one is a {family.title}, the other a {type(timm_model).__name__}")
+            detail = f"one is a {family.title}, the other a {type(timm_model).__name__}"
+            return Finding(Verdict.CHANGES_ANSWERS, detail, shared=0)
         try:
             diff = _compare_by_rules(family, timm_model, subject.in_transformers.stored_tensors())
         except rules.RuleError as error:
@@ -51,7 +53,7 @@ def check(subject: Subject) -> Finding | None:
     _, report = published.load_in_transformers()
     if not (subject.in_timm or diff.extra):  # The source has any unused tensor too.
         report["unexpected_keys"] = ()
-    return max(_findings(diff, report), key=lambda finding: finding.verdict)
+    return max(_findings(diff, report), key=lambda finding: finding.verdict)._replace(shared=diff.shared)
 
 
 def _findings(diff: _Comparison, report: dict[str, Any]) -> Iterator[Finding]:
@@ -89,9 +91,20 @@ def _compare_by_rules(family: Family, model: Any, stored: rules.Tensors) -> _Com
 
 
 def _compare(expected: rules.Tensors, actual: Iterable[tuple[str, torch.Tensor]]) -> _Comparison:
-    equal = {key: key in expected and _equal(expected[key], tensor) for key, tensor in actual}
+    equal, shared = {}, 0
+    for key, tensor in actual:
+        equal[key] = key in expected and _equal(expected[key], tensor)
+        if equal[key] or (key in expected and _is_rounded(expected[key], tensor)):
+            shared += tensor.numel()
     changed = [key for key in expected if not equal.get(key, True)]
-    return _Comparison(len(expected), changed, expected.keys() - equal.keys(), equal.keys() - expected.keys())
+    missing, extra = expected.keys() - equal.keys(), equal.keys() - expected.keys()
+    values = sum(tensor.numel() for tensor in expected.values())
+    return _Comparison(len(expected), changed, missing, extra, shared / max(1, values))
+
+
+def _is_rounded(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Return whether one tensor is what remains of the other in bf16 or fp16."""
+    return a.shape == b.shape and any(torch.equal(a.to(half), b.to(half)) for half in (torch.bfloat16, torch.float16))
 
 
 def _equal(a: torch.Tensor, b: torch.Tensor | None) -> bool:
