@@ -110,12 +110,12 @@ def matrix(recipes: Iterable[StrPath], repo: str | None = None) -> list[dict[str
 @seldom_collected()
 def evaluate(model: StrPath, **options: Any) -> Evaluation:
     """Score a Hub repo, a folder or a timm name, with the options of the `evaluate` command as keywords."""
-    from pipeline.commands import evaluate
+    from pipeline.commands import claims, evaluate
 
     settings, table = recipe.load(*layers("evaluate", options)), options.get("predictions")
     predictions = Path(table).expanduser() if table else None
     export = os.fspath(options["export"]) if options.get("export") else None
-    return evaluate.run(
+    result = evaluate.run(
         os.fspath(model),
         settings,
         _cache(options),
@@ -123,15 +123,19 @@ def evaluate(model: StrPath, **options: Any) -> Evaluation:
         predictions=predictions,
         export=export,
     )
+    return claims.beside(result, settings, _cache(options))
 
 
 @seldom_collected()
-def verify(model: StrPath, against: StrPath, **options: Any) -> Audit:
-    """Audit a Hub repo or a folder. A failed check raises a `CheckError`, whose `result` is the `Audit`."""
-    from pipeline.commands import audit
+def verify(model: StrPath, against: StrPath | None = None, **options: Any) -> Audit:
+    """Check a Hub repo or a folder against its own `release.json`, and `against` its source if one is given.
 
-    settings, revision = recipe.load(*layers("verify", options)), options.get("source_revision")
-    return audit.run(os.fspath(model), os.fspath(against), settings, _cache(options), source_revision=revision)
+    A failed check raises a `CheckError`, whose `result` is the `Audit`.
+    """
+    from pipeline.commands import verify
+
+    source, revision = None if against is None else os.fspath(against), options.get("source_revision")
+    return verify.run(os.fspath(model), source, *layers("verify", options), _cache(options), source_revision=revision)
 
 
 @seldom_collected()

@@ -72,15 +72,16 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
     report_one(lambda: pipeline.evaluate(model, **options), partial(Unscored, model=model), as_json)
 
 
-@main.command(short_help="Audit a converted model against its source.")
+@main.command(short_help="Check a release, or audit a model against its source.")
 @click.argument("model")
-@click.option("--against", metavar="SOURCE", required=True, help="What MODEL was converted from.")
+@click.option("--against", metavar="SOURCE", help="What MODEL was converted from.")
 @options_of("verify")
-def verify(model: str, against: str, as_json: bool, **options: Any) -> None:
-    """Audit MODEL against its SOURCE, with the checks that a release must pass. No remote code is run.
+def verify(model: str, against: str | None, as_json: bool, **options: Any) -> None:
+    """Check MODEL's files, card, score and exports against its own release.json. No remote code is run.
 
-    Each is a Hub repo, a folder or a timm name; SOURCE may also be a checkpoint or a training run. With --dataset,
-    also count the photos on which their answers differ.
+    With --against, also audit it against its SOURCE, with the checks that a release must pass. Each is a Hub repo, a
+    folder or a timm name; SOURCE may also be a checkpoint or a training run. With --dataset, measure the claimed score
+    again, with the claim's own --split, --limit and --seed, and count the answers that differ from SOURCE's.
     """
     failed = partial(pipeline.Audit, model=model, source=against)
     report_one(lambda: pipeline.verify(model, against, **options), failed, as_json)

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from pipeline.cli import release_summary
 from pipeline.commands.records import Audit, Evaluation, Listed, Unscored
 from pipeline.core.invocation import program
 from pipeline.evaluation.records import Gate, Score
@@ -27,9 +28,11 @@ def render(result: Outcome) -> str:
         if result.ok and result.folder and not result.publish:
             lines += ["", *_how_to_push(result)]
     elif isinstance(result, Evaluation):
-        lines = table(result.model, result.revision, _score_rows(result, result.gate, smoke_test=False))
+        rows = [*_score_rows(result, result.gate, smoke_test=False), *release_summary.claim_rows(result.claim)]
+        lines = table(result.model, result.revision, rows)
     elif isinstance(result, Audit):
-        lines = table(f"{result.model} against {result.source}", None, _audit_rows(result))
+        title = (f"{result.model} against {result.source}", None) if result.source else (result.model, result.revision)
+        lines = table(*title, [*_audit_rows(result), *release_summary.rows(result)])
     if result.error:
         lines += ["", f"Error: {result.error.cause}", result.error.remedy]
     return "\n".join(lines)

@@ -1,4 +1,4 @@
-"""`verify`: compares anybody's model with its source, by the checks that a release must pass."""
+"""`verify --against`: compares anybody's model with its source, by the checks that a release must pass."""
 
 import shlex
 
@@ -7,7 +7,7 @@ from pipeline.checks.records import CRASHED, AuditCheck
 from pipeline.commands.records import Audit, ChangedAnswers
 from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
-from pipeline.core.errors import CheckError, InputError, reporting_file_errors
+from pipeline.core.errors import CheckError, Failure, InputError, reporting_file_errors
 from pipeline.core.invocation import program
 from pipeline.core.library_errors import explained
 from pipeline.core.records import Record
@@ -26,10 +26,11 @@ class _Checked(Record):
     checks: tuple[AuditCheck, ...]
     source_labels: Labels
     model_names: list[str]
+    possible_origins: list[str]
 
 
 def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revision: str | None) -> Audit:
-    """Audit `model` against `source`. A failed check raises an error that carries the result."""
+    """Audit `model` against `source`. If a check fails, the result has an `error`."""
     with reporting_file_errors(), housekeeping.in_use():
         dataset = sampling.locate_dataset(recipe, cache) if recipe.evaluate.dataset != "auto" else None
         audited, original = resolving.identify_model(model, cache), resolving.identify(source, recipe, cache)
@@ -62,21 +63,53 @@ def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revisio
         checks=found.checks,
         max_logit_diff=next(check.max_diff for check in found.checks if check.name == "features"),
         answers=answers,
+        another_model=_is_another_model(found.checks),
+        possible_origins=tuple(found.possible_origins),
     )
-    if not result.ok:
-        failed = ", ".join(f"{check.name} ({check.effect})" for check in found.checks if not check.ok)
-        fix = ["run", download.redact_url(source), *(["--repo", audited.repo, "--pr"] if audited.repo else [])]
-        error = CheckError(
-            f"{result.model} differs from {result.source} in: {failed}.",
-            f"To {'propose' if audited.repo else 'build'} a release that passes: {program()} {shlex.join(fix)}",
-        )
-        error.result = result.model_copy(update={"error": error.failure()})
-        raise error
-    return result
+    if result.ok:
+        return result
+    return result.model_copy(
+        update={"error": _failure(result, model, download.redact_url(source), audited.repo, recipe)}
+    )
+
+
+def _is_another_model(checks: tuple[AuditCheck, ...]) -> bool:
+    """Return whether most weights differ by more than rounding, and the model also computes something else."""
+    shared = next((check.shared for check in checks if check.name == "weights"), None)
+    computes_otherwise = any(check.name == "features" and check.effect == "changes answers" for check in checks)
+    return shared is not None and shared < 0.5 and computes_otherwise
+
+
+def _failure(result: Audit, model: str, source: str, repo: str | None, recipe: Recipe) -> Failure:
+    """Return the error of a failed audit. It advises a pull request only where that would not replace another model."""
+
+    def command(*words: str) -> str:
+        return f"{program()} {shlex.join(words)}"
+
+    failed = ", ".join(f"{check.name} ({check.effect})" for check in result.checks if not check.ok)
+    cause = f"{result.model} differs from {result.source} in: {failed}."
+    dataset = "DATASET" if recipe.evaluate.dataset == "auto" else recipe.evaluate.dataset
+    compare = f"to learn which of the two is better: {command('compare', source, model, '--dataset', dataset)}"
+    effects = {check.name: check.effect for check in result.checks}
+    is_compared = any(check.shared is not None for check in result.checks)
+    if result.another_model:
+        cause += " Its weights differ throughout, so this is another model, and no faulty copy."
+        remedy = f"Compare them {compare}"
+        if tags := result.possible_origins:
+            check = command("verify", model, "--against", tags[0])
+            remedy = f"It could be from {', '.join(tags)}. To check one: {check}\n{remedy}"
+    elif not is_compared and effects["features"] == "changes answers":
+        remedy = f"Their tensors could not be compared, so this may be another model. Compare them {compare}"
+    else:
+        fix = command("run", source, *(["--repo", repo, "--pr"] if repo else []))
+        remedy = f"To {'propose' if repo else 'build'} a release that passes: {fix}"
+        if effects.get("weights") == "changes answers":  # as when only the head was trained further
+            remedy += f"\nIf its weights are meant to differ, compare them instead {compare}"
+    return CheckError(cause, remedy).failure()
 
 
 def _check(model: ModelFiles, source: ModelFiles, given: GivenLabels, task: str | None, device: str) -> _Checked:
-    from pipeline.checks import suite
+    from pipeline.checks import origins, suite
     from pipeline.checks.subject import Subject
     from pipeline.models import devices, folders
 
@@ -87,7 +120,10 @@ def _check(model: ModelFiles, source: ModelFiles, given: GivenLabels, task: str 
         reference.require_safe()
         head, (names, _) = reference.labels(given), published.label_maps()
     head = tasks.with_stated(head, task)
-    return _Checked(checks=suite.audit(Subject.of(source, head, model, chosen)), source_labels=head, model_names=names)
+    checks, tags = suite.audit(subject := Subject.of(source, head, model, chosen)), []
+    if _is_another_model(checks):
+        tags = origins.candidates(subject)
+    return _Checked(checks=checks, source_labels=head, model_names=names, possible_origins=tags)
 
 
 def _count_changed_answers(

@@ -8,6 +8,7 @@ from pipeline.core.errors import Failure
 from pipeline.core.records import Record
 from pipeline.evaluation.records import Gate, Score
 from pipeline.models.records import Format
+from pipeline.release.checking.records import ClaimCheck, ReleaseCheck
 from pipeline.sources.records import Parent
 from pipeline.training.records import WeightsKind
 
@@ -50,6 +51,7 @@ class Evaluation(Score):
     model: str
     revision: str | None
     gate: Gate | None
+    claim: ClaimCheck | None = None  # set for a release that claims a score on the same dataset
     error: Failure | None = None
 
 
@@ -67,11 +69,16 @@ class Audit(Record):
     ok: bool
     model: str
     revision: str | None = None
-    source: str
+    source: str | None = None
     source_revision: str | None = None
-    checks: tuple[AuditCheck, ...] = ()
+    checks: tuple[AuditCheck, ...] = ()  # those against the source
     max_logit_diff: float | None = None
     answers: ChangedAnswers | None = None
+    another_model: bool = False  # whether the weights differ from the source's throughout
+    possible_origins: tuple[str, ...] = ()  # the timm tags that such a model could be from
+    release: tuple[ReleaseCheck, ...] = ()  # the checks against the model's own `release.json`
+    claim: ClaimCheck | None = None
+    not_shown: tuple[str, ...] = ()  # what those checks leave open
     error: Failure | None = None
 
 

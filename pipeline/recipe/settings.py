@@ -197,6 +197,11 @@ class Recipe(Record):
 
     _files: dict[str, str] = PrivateAttr(default_factory=dict)  # the recipe that each setting is from
 
+    @property
+    def keys_in_files(self) -> set[str]:
+        """The dotted keys that a recipe file sets, and no flag overrides."""
+        return set(self._files)
+
     @contextmanager
     def blaming(self, key: str) -> Iterator[None]:
         """Add the recipe's name to an error about a value that only shows to be wrong when it is looked up."""

@@ -75,6 +75,17 @@ def opened(path: Path) -> Iterator[Release]:
         yield _read(path)
 
 
+def require_known_format(document: dict[str, Any], name: str) -> None:
+    """Refuse a `release.json` of a later format. `name` is what the message calls it."""
+    if (version := document.get("format_version")) != FORMAT_VERSION:
+        raise InputError(f"{name} is in format {version!r:.40}, which this hubship does not know.", "Upgrade hubship.")
+
+
+def are_plain_names(names: Collection[str]) -> bool:
+    """Return whether each name is a relative path that cannot lead out of the release."""
+    return all(map(_PLAIN_NAME.fullmatch, names))
+
+
 def _no_release(path: Path) -> InputError:
     inside = [found.parent for found in sorted(path.glob(f"*/{MANIFEST}"))]
     remedy = f"Did you mean {inside[0]}?" if inside else "Give a folder that `run` built."
@@ -86,12 +97,8 @@ def _read(path: Path) -> Release:
     if not (hashes := listed_hashes(content)):
         raise _no_release(path)
     document = json.loads(content)
-    if document.get("format_version") != FORMAT_VERSION:
-        raise InputError(
-            f"{path / MANIFEST} is in format {document.get('format_version')}, which this hubship does not know.",
-            "Upgrade hubship.",
-        )
-    if document.get("checksum") != manifest.checksum(document) or not all(map(_PLAIN_NAME.fullmatch, hashes)):
+    require_known_format(document, str(path / MANIFEST))
+    if document.get("checksum") != manifest.checksum(document) or not are_plain_names(hashes):
         raise CheckError(f"{path / MANIFEST} was edited after the release was verified.", _REBUILD)
 
     found = {name: _load(path, name) for name in hashes}

@@ -1,3 +1,4 @@
+import shlex
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from tests.support.faults import FAULTS
 
 @pytest.fixture
 def theirs(hub, micro_release):
-    return shutil.copytree(micro_release, Path("theirs"))
+    """A conversion by somebody else, which has no release.json."""
+    return shutil.copytree(micro_release, Path("theirs"), ignore=shutil.ignore_patterns("release.json"))
 
 
 def failed(run):
@@ -63,6 +65,47 @@ def test_another_network_fails_without_a_crash(command, theirs):
     variants.saved(Path("other"), *variants.NATIVE["resnet basic"][1:])
     run = command("verify", theirs, "--against", "other")
     assert (run.status, failed(run)["weights"]) == (1, "one is a Swin Transformer, the other a ResNet")
+    assert (run.json["another_model"], run.json["possible_origins"]) == (True, [])
+
+
+def on_the_hub(hub, name, folder):
+    return hub.add(name, {path.name: path.read_bytes() for path in folder.iterdir()})
+
+
+def test_another_tag_is_called_another_model_and_gets_no_pull_request(command, hub, theirs):
+    on_the_hub(hub, "them/swin", theirs)
+    micro.serve(hub, micro.MORE[0], micro.randomised(micro.BARE, seed=5))
+    run = command("verify", "them/swin", "--against", micro.MORE[0])
+    error = run.json["error"]
+    assert (run.status, run.json["another_model"], "this is another model" in error["cause"]) == (1, True, True)
+    assert sorted(run.json["possible_origins"]) == sorted(
+        [micro.NAME, *micro.MORE[1:]]
+    )  # not the one of 21,841 classes
+    assert all(tag in error["remedy"] for tag in run.json["possible_origins"])
+    assert "--pr" not in run.stderr
+    assert command("verify", "them/swin", "--against", micro.NAME).status == 0
+
+
+def test_two_versions_are_sent_to_compare(command, micro_release, other_release, photo_folder):
+    run = command("verify", other_release, "--against", micro_release, "--dataset", photo_folder)
+    remedy = run.json["error"]["remedy"]
+    assert (run.status, run.json["another_model"], " run " in remedy) == (1, True, False)
+    assert remedy.endswith(shlex.join(map(str, ["compare", micro_release, other_release, "--dataset", photo_folder])))
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        FAULTS["q and k swapped"][0],
+        faults.weights(lambda t: {k: v.bfloat16().float() for k, v in t.items() if v.is_floating_point()}),
+    ],
+)
+def test_a_faulty_copy_still_gets_a_pull_request(fault, command, hub, theirs):
+    fault(theirs)
+    on_the_hub(hub, "them/swin", theirs)
+    run = command("verify", "them/swin", "--against", micro.NAME)
+    assert (run.status, run.json["another_model"]) == (1, False)
+    assert "--repo them/swin --pr" in run.json["error"]["remedy"]
 
 
 TRAP = "import pathlib; pathlib.Path('ran').touch()"
