@@ -42,7 +42,7 @@ evaluate:
   seed: 0               # The seed that chooses the subset.
   precision: auto       # auto uses half precision, and rechecks close calls in fp32.
   min_images: 1000      # The fewest photos that can back an accuracy.
-  expect_top1: null     # Fail if top-1 on ImageNet-val is significantly below this.
+  expect_top1: null     # Fail if top-1 on ImageNet-val is significantly below this. The default is timm's figure.
   harder_photos: false  # Accept a score below the training log's, or no better than chance.
 
 card:

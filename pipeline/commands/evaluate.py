@@ -16,7 +16,7 @@ from pipeline.evaluation.photos import fitting
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
 from pipeline.recipe.values import LABEL_SETS
-from pipeline.sources import fetching, resolving
+from pipeline.sources import fetching, resolving, timm_results
 from pipeline.stages import evaluate
 from pipeline.tasks.base import Labels
 
@@ -53,8 +53,10 @@ def run(
         evaluated = in_export.score(model, sample, cache) if in_export else evaluate.score(model, sample, recipe, cache)
         if predictions:
             prediction_file.write(predictions, evaluated.predictions)
+        published = timm_results.of_tag(found, recipe.configure.resolution, cache)
 
-    gate, shown = statistics.gate(evaluated.score, recipe.evaluate.expect_top1), name if found.local else found.id
+    gate = statistics.gate(evaluated.score, recipe.evaluate.expect_top1, published.top1 if published else None)
+    shown = name if found.local else found.id
     result = Evaluation(ok=True, model=shown, revision=found.revision, gate=gate, **dict(evaluated.score))
     try:
         statistics.enforce(gate)

@@ -9,9 +9,12 @@ GATE_CONFIDENCE = 0.99  # one-sided
 CLASS_CORRELATION = 0.2
 
 
-def gate(score: Score, expected: float | None) -> Gate | None:
-    """Test whether top-1 is significantly below the `expected` ImageNet-val score. Return None if none is expected."""
-    if expected is None:
+def gate(score: Score, given: float | None, published: float | None = None) -> Gate | None:
+    """Test whether top-1 is significantly below the ImageNet-val score that the user has `given`, or else timm's.
+
+    Return None if there is neither.
+    """
+    if (expected := given or published) is None:
         return None
     if score.top1 is None:
         return Gate(expected=expected, ok=None, detail=f"a {score.task} model has no top-1")
@@ -22,10 +25,11 @@ def gate(score: Score, expected: float | None) -> Gate | None:
     effective = score.images / design_effect
     _, highest = wilson.interval(score.top1 / 100 * effective, effective, 2 * GATE_CONFIDENCE - 1)
     verdict = "is not significantly" if highest >= expected else "is significantly"
+    target = f"the expected {expected:g}%" if given else f"the {expected:g}% that timm publishes"
     return Gate(
         expected=expected,
         ok=highest >= expected,
-        detail=f"top-1 {score.top1:.1f}% on {score.images:,} photos {verdict} below the expected {expected:g}%",
+        detail=f"top-1 {score.top1:.1f}% on {score.images:,} photos {verdict} below {target}",
     )
 
 
@@ -34,5 +38,5 @@ def enforce(verdict: Gate | None) -> None:
     if verdict and verdict.ok is False:
         raise CheckError(
             f"The accuracy gate failed: {verdict.detail}.",
-            "Check that evaluate.expect_top1 is this model's score, and check its weights, preprocessing and labels.",
+            "Check the model's weights, preprocessing and labels. If its true score is another, give --expect-top1.",
         )

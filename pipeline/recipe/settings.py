@@ -121,7 +121,10 @@ class Evaluate(Record):
     )
     min_images: values.Count = setting(1000, "The fewest photos that can back an accuracy.", "--min-images N")
     expect_top1: values.Percent | None = setting(
-        None, "Fail if top-1 on ImageNet-val is significantly below this.", "--expect-top1 PERCENT", "run evaluate"
+        None,
+        "Fail if top-1 on ImageNet-val is significantly below this. The default is timm's figure.",
+        "--expect-top1 PERCENT",
+        "run evaluate",
     )
     harder_photos: bool = setting(
         False, "Accept a score below the training log's, or no better than chance.", "--harder-photos"

@@ -11,6 +11,7 @@ from pipeline.evaluation import statistics
 from pipeline.evaluation.records import Evaluated, Gate, Sample
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
+from pipeline.sources import timm_results
 from pipeline.stages import evidence
 from pipeline.stages.state import State, cached
 from pipeline.targets.base import Target
@@ -50,8 +51,10 @@ def score_export(
 
 def verdict(state: State) -> Gate | None:
     """Return how the score compares with the expected one, if there are both."""
-    evaluated = state.get(Evaluated)
-    return statistics.gate(evaluated.score, state.plan.recipe.evaluate.expect_top1) if evaluated else None
+    if not (evaluated := state.get(Evaluated)):
+        return None
+    published = timm_results.of(state.plan.source)
+    return statistics.gate(evaluated.score, state.plan.recipe.evaluate.expect_top1, published.top1 if published else None)
 
 
 def require_accuracy(state: State) -> None:
