@@ -49,6 +49,11 @@ card:
   license: null         # The licence's id on the Hub. The default is the source's.
   license_name: null    # The name of a licence whose id is other.
   license_link: null    # The address of a licence whose id is other.
+  description: null     # Your own words, as plain text, to open the card.
+  base_model: null      # The Hub model that these weights were fine-tuned from.
+  tags: []              # Add tags to the card's metadata.
+  sections: null        # Add sections to the card: each title and its Markdown.
+  template: null        # A Jinja template of your own for the card's text.
 
 publish:
   repo: null            # The destination, or NS/ for a namespace. The default is the token's owner.

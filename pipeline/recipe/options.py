@@ -65,7 +65,7 @@ def layers(command: str, keywords: Mapping[str, Any]) -> tuple[list[Path], dict[
         raise InputError(f"{min(unskippable)} cannot be skipped.", "Only evaluate can; --until stops a run early.")
     given |= {
         "skip": bool(skip) or None,
-        **{name: given.get(name) or None for name in ("export", "model_arg")},
+        **{name: given.get(name) or None for name in ("export", "model_arg", "card_tag", "card_section")},
     }  # An empty list is no choice.
     files = [Path(given["config"])] if given.get("config") is not None else []
     return files, {key: given.get(name) for name, key in keys.items() if key}

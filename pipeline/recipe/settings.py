@@ -151,8 +151,17 @@ class Card(Record):
     license: values.LicenseId | None = setting(
         None, "The licence's id on the Hub. The default is the source's.", "--license ID"
     )
-    license_name: Text | None = setting(None, "The name of a licence whose id is other.")
-    license_link: Text | None = setting(None, "The address of a licence whose id is other.")
+    license_name: Text | None = setting(None, "The name of a licence whose id is other.", "--license-name NAME")
+    license_link: Text | None = setting(None, "The address of a licence whose id is other.", "--license-link URL")
+    description: Text | None = setting(None, "Your own words, as plain text, to open the card.", "--description TEXT")
+    base_model: values.RepoId | None = setting(
+        None, "The Hub model that these weights were fine-tuned from.", "--base-model REPO"
+    )
+    tags: values.CardTags = setting([], "Add tags to the card's metadata.", "--card-tag TAG...")
+    sections: values.Sections | None = setting(
+        None, "Add sections to the card: each title and its Markdown.", "--card-section TITLE=TEXT..."
+    )
+    template: Text | None = setting(None, "A Jinja template of your own for the card's text.", "--card-template FILE")
 
     @model_validator(mode="after")
     def _other_is_described(self) -> Self:

@@ -97,6 +97,31 @@ def _repo(value: str) -> str:
     return value
 
 
+def _repo_id(value: str) -> str:
+    if value.endswith("/") or value.count("/") != 1:
+        raise ValueError("must be a repo on the Hub, as NS/NAME")
+    return _repo(value)
+
+
+def _card_tags(value: object) -> object:
+    """Read a list, or a text such as "birds, wildlife"."""
+    given = [value] if isinstance(value, str) else value or []
+    if isinstance(given, list | tuple) and all(isinstance(item, str) for item in given):
+        return [tag.strip() for item in given for tag in item.split(",")]
+    return given
+
+
+def _sections(value: object) -> object:
+    """Read a mapping, or texts such as "Contact=Write to us."."""
+    pairs = [value] if isinstance(value, str) else value
+    if not isinstance(pairs, list | tuple):
+        return _with_text_keys(value)
+    sections = {title.strip(): text for title, _, text in (str(pair).partition("=") for pair in pairs)}
+    if len(sections) < len(pairs) or not all(sections.values()):
+        raise ValueError("must be TITLE=TEXT, with each title once")
+    return sections
+
+
 def _text(value: str) -> str:
     if not value or "\0" in value:
         raise ValueError("must be some text")
@@ -121,6 +146,7 @@ _LICENSE = _matching(
 _TAG = _matching(
     r"(?!main$|HEAD$|[0-9a-f]{40}$|.*\.\.|.*\.(lock)?$)[A-Za-z0-9][A-Za-z0-9._+-]{0,99}", "a tag's name, such as v1.0"
 )
+_CARD_TAG = _matching(r"\w[\w .:+-]{0,99}", "a tag of letters, digits, spaces and . : + -")
 _LIMIT = WithJsonSchema({"anyOf": [{"type": "integer", "minimum": 1}, {"const": "all"}]})
 _PERCENT = WithJsonSchema({"type": "number", "exclusiveMinimum": 1, "maximum": 100})
 _TARGETS = WithJsonSchema({"anyOf": [{"enum": TARGETS}, {"type": "array", "items": {"enum": TARGETS}}]})
@@ -144,6 +170,9 @@ Device = Annotated[str, ANY_CASE, _DEVICE[0], _DEVICE[1]]
 LicenseId = Annotated[str, ANY_CASE, _LICENSE[0], _LICENSE[1]]
 Tag = Annotated[str, _TAG[0], _TAG[1]]
 Repo = Annotated[str, AfterValidator(_repo), WithJsonSchema({"type": "string", "pattern": "^[^/ ]+/[^/ ]*$"})]
+RepoId = Annotated[str, AfterValidator(_repo_id), WithJsonSchema({"type": "string", "pattern": "^[^/ ]+/[^/ ]+$"})]
+CardTags = Annotated[list[Annotated[str, _CARD_TAG[0], _CARD_TAG[1]]], BeforeValidator(_card_tags)]
+Sections = Annotated[dict[Text, Text], BeforeValidator(_sections)]
 Means = Annotated[list[Annotated[float, Field(ge=0, le=1)]], Field(min_length=1)]
 Deviations = Annotated[list[Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)]
 ModelArgs = Annotated[dict[str, Any], BeforeValidator(_as_json), BeforeValidator(_model_args)]

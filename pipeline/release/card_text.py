@@ -11,13 +11,19 @@ from pipeline.core.records import Record
 
 # Do not reword this: cards in existing release folders contain it, and `for_repo` must find it to remove it.
 LOCAL_HINT = "Run these from the directory that holds this folder."
+SCORING_HINT = "To measure the score again with hubship:"  # Nor this: `for_repo` finds the command below it.
 
 _MAX_ALIASES = 16  # Each can double what the metadata expands to.
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SNIPPET = re.compile(r"^```(?:python|js)\n.*?^```$", re.DOTALL | re.MULTILINE)
 _MODEL_NAME = re.compile(
-    r'(\bmodel=|^(?:const )?repo = |(?:from_pretrained|create_model)\(\s*)"(?:[^"\\\n]|\\.)+"', re.MULTILINE
+    r'(\bmodel=|^(?:const )?repo = |(?:from_pretrained|create_model)\(\s*)'
+    r'"(?:local-dir:|hf-hub:|\./)?((?:[^"\\\n]|\\.)+)"',
+    re.MULTILINE,
 )
+_SCORING = re.compile(rf"^({re.escape(SCORING_HINT)}\n\n```sh\npython -m pipeline evaluate )\S+", re.MULTILINE)
+_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})")
+_LINKABLE = re.compile(r"https://(arxiv\.org/abs/[0-9.]+|github\.com/[\w-]+/\w[\w.-]*(/[\w-][\w.-]*)*/?)", re.ASCII)
 
 
 class Card(NamedTuple):
@@ -71,15 +77,18 @@ def for_repo(content: bytes, repo: str) -> bytes:
     """Return the card with code snippets that load the model from `repo`.
 
     This edits the text instead of rendering it again, because the templates of a later hubship would give a different
-    card from the one that was built.
+    card from the one that was built. The first snippet names the model. A user's own section may also load others.
     """
     text = content.decode().replace(f"{LOCAL_HINT}\n\n", "")
+    snippets = "\n".join(_SNIPPET.findall(text))
+    own_name = first[2] if (first := _MODEL_NAME.search(snippets)) else None
 
     def point_at_repo(found: re.Match[str]) -> str:
         scheme = "hf-hub:" if "create_model" in found[1] else ""
-        return f'{found[1]}"{scheme}{repo}"'
+        return f'{found[1]}"{scheme}{repo}"' if found[2] == own_name else found[0]
 
     text = _SNIPPET.sub(lambda snippet: _MODEL_NAME.sub(point_at_repo, snippet[0]), text)
+    text = _SCORING.sub(lambda found: found[1] + repo, text)
     return _with_valid_lineage(text.encode(), repo)
 
 
@@ -92,6 +101,7 @@ def _with_valid_lineage(content: bytes, repo: str) -> bytes:
     metadata = card.metadata | ({"base_model": parents} if parents != stated else {})
     if not parents:
         metadata.pop("base_model", None)
+        metadata.pop("base_model_relation", None)
     if len(parents) < 2 and metadata.get("base_model_relation") == "merge":
         del metadata["base_model_relation"]
     if metadata == card.metadata:
@@ -102,6 +112,41 @@ def _with_valid_lineage(content: bytes, repo: str) -> bytes:
 def escape(value: Any) -> str:
     """Return the value on one line, escaped so that text from outside hubship is not read as Markdown or HTML."""
     return re.sub(r"([\\`*_\[\]<>|&~$#@:]|(?<=www)\.)", r"\\\1", " ".join(str(value).split()))
+
+
+def paragraphs(value: str) -> str:
+    """Return text from outside hubship as paragraphs, none of which is read as a list or a rule either."""
+    escaped = filter(None, map(escape, re.split(r"\n\s*\n", value)))
+    return "\n\n".join(re.sub(r"^([0-9]*)([-+=.)])(?!\w)", r"\1\\\2", paragraph) for paragraph in escaped)
+
+
+def link(address: str, title: str | None = None) -> str:
+    """Return a link to a paper on arXiv or to a repo on GitHub. An address that leads anywhere else stays text."""
+    if _LINKABLE.fullmatch(address):
+        return f"[{escape(title or address.removeprefix('https://'))}]({address})"
+    return f"{escape(title)} ({escape(address)})" if title else escape(address)
+
+
+def in_code(lines: list[str]) -> list[bool]:
+    """Return for each line whether it belongs to a fenced code block that an earlier line opened."""
+    flags, opening = [], ""
+    for line in lines:
+        flags.append(bool(opening))
+        if not opening:
+            opening = fence[1] if (fence := _FENCE.match(line)) else ""
+        elif line.strip().startswith(opening) and not line.strip().strip(opening[0]):
+            opening = ""
+    return flags
+
+
+def section_starts(lines: list[str]) -> list[int]:
+    """Return the index of each heading of the second level."""
+    return [n for n, is_code in enumerate(in_code(lines)) if lines[n].startswith("## ") and not is_code]
+
+
+def without_extra_blanks(lines: list[str]) -> list[str]:
+    """Return the lines with one blank line wherever a template's empty parts left several, except within code."""
+    return [line for n, is_code in enumerate(in_code(lines)) if (line := lines[n]) or is_code or (n and lines[n - 1])]
 
 
 def literal(value: str) -> str:

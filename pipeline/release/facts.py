@@ -9,7 +9,7 @@ from pipeline.evaluation.records import Gate, Sample, Score
 from pipeline.hub.records import License
 from pipeline.models.records import Configured, ModelFiles
 from pipeline.recipe import Recipe
-from pipeline.sources.records import Assumption
+from pipeline.sources.records import Assumption, Credits
 from pipeline.sources.source import Source
 from pipeline.targets.records import ExportCheck, Way
 
@@ -24,6 +24,7 @@ class Facts:
     assumptions: tuple[Assumption, ...]  # the source's, with any evidence from the score
     fetched: ModelFiles
     license: License
+    credits: Credits
     configured: Configured | None
     verified: Verified
     exports: tuple[ExportCheck, ...]
@@ -46,9 +47,15 @@ class Facts:
 
     @property
     def labels_option(self) -> str | None:
-        """What the release says of `--labels`: its last name, unless that is a private name within a local dataset."""
+        """What the release says of `--labels`: its last name, or within a local dataset no name that is private."""
         if not self.recipe.configure.labels:
             return None
         path, root = Path(self.recipe.configure.labels).expanduser(), self.sample.dataset.path if self.sample else None
         is_within = root and path.exists() and root.resolve() in path.resolve().parents
-        return "labels" if is_within and not layout.is_usual_split(path.name) else path.name
+        if not (root and is_within and self.sample):
+            return path.name
+        # The command on the card names the dataset's folder, so its classes lie below that name.
+        below, dataset = path.resolve().relative_to(root.resolve()), self.sample.dataset.option
+        if all(map(layout.is_usual_split, below.parts)) and dataset == f"./{root.name}":
+            return f"{root.name}/{below.as_posix()}"
+        return path.name if layout.is_usual_split(path.name) else "labels"

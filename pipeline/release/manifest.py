@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pipeline.core.filenames import CARD
@@ -48,6 +49,7 @@ def render(facts: Facts, files: Mapping[str, File | bytes], card: bytes) -> byte
     recipe["source"] = source.id
     recipe["configure"]["labels"] = facts.labels_option
     recipe["configure"]["model_args"] = local_paths.without(recipe["configure"]["model_args"] or {}) or None
+    recipe["card"]["template"] = Path(template).name if (template := facts.recipe.card.template) else None
     recipe["fetch"]["revision"] = source.revision
     recipe["evaluate"]["dataset"] = dataset.option if dataset else "auto"
     recipe["evaluate"]["split"] = dataset.published_split if dataset else None

@@ -17,6 +17,7 @@ from pipeline.models.records import Blueprint
 from pipeline.recipe import Configure
 from pipeline.recipe.values import PREPROCESSING
 from pipeline.sources import adapting, architectures, inferring, matching, model_arguments, recorded, timm_registry
+from pipeline.sources import hyperparameters
 from pipeline.sources import torchvision_twins as twins
 from pipeline.sources.records import Assumption, Imported
 from pipeline.training import checkpoint, fitting
@@ -64,7 +65,7 @@ def write(work: Path, pick: Pick, run: Run, settings: Configure) -> Imported:
         assumed = [key for key in assumed if key != "input_size"]
     assumptions = (*found.inferred, *Assumption.of_preprocessing(cfg, assumed))
     model = timm_writer.write(work, found.blueprint, names, found.state, independent=record.independent)
-    return Imported(model, tuple(notes), assumptions)
+    return Imported(model, tuple(notes), assumptions, hyperparameters.of_checkpoint(saved, run, settings.arch))
 
 
 def _choose_tag(from_option: str | None, from_run: str | None, saved: Checkpoint, tensors: Tensors) -> str:

@@ -7,7 +7,7 @@ from pipeline.core.errors import InputError
 from pipeline.core.filenames import CURVES
 from pipeline.core.files import File
 from pipeline.recipe import Configure, Recipe
-from pipeline.sources import checkpoint_model, trainer_model
+from pipeline.sources import checkpoint_model, hyperparameters, trainer_model
 from pipeline.sources.records import Imported, Origin
 from pipeline.training import curves
 from pipeline.training.choice import Chooser
@@ -60,6 +60,9 @@ def import_checkpoint(
             "assumptions": imported.assumptions,
             "training": training,
             "logged": {name: value for name, pairs in series.items() for step, value in pairs if step == pick.step},
+            "hyperparameters": imported.hyperparameters or hyperparameters.beside(pick.path, is_download=not parent_run),
+            "base_model": imported.base_model,
+            "from_folder": path.is_dir(),
             "curves": plot,
             "notes": (*pick.notes, *imported.notes),
         }

@@ -1,6 +1,7 @@
 """Read the licence and the terms that a source states. No default licence is ever assumed."""
 
 import json
+from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin
 
@@ -18,18 +19,25 @@ def of(source: Origin, *, offline: bool) -> License:
     """Return the licence from the source's model card at the pinned commit, or else from timm's registry."""
     if source.blend:
         return source.blend.license
-    card, gated = source.beside[CARD].path if CARD in source.beside else None, False
+    card, gated = card_of(source), False
     if source.repo and source.revision:
-        card = download.file_if_present(source.repo, source.revision, CARD)
         gated = not offline and download.is_gated(source.repo, source.revision)
     try:
-        metadata = metadata_load(card) if card and card.is_file() else None
+        metadata = metadata_load(card) if card else None
         return _from_metadata(source, metadata or {}, gated)
     except (ValueError, yaml.YAMLError) as error:
         raise InputError(
             f"The licence in the card of {source.repo or source.id} cannot be read.",
             "Correct the card, or give a --revision with a valid one.",
         ) from error
+
+
+def card_of(source: Origin) -> Path | None:
+    """Return the source's model card at the pinned commit, if it has one."""
+    card = source.beside[CARD].path if CARD in source.beside else None
+    if source.repo and source.revision:
+        card = download.file_if_present(source.repo, source.revision, CARD)
+    return card if card and card.is_file() else None
 
 
 def _from_metadata(source: Origin, metadata: dict[str, Any], gated: bool) -> License:

@@ -58,7 +58,7 @@ def write(work: Path, weights: Path, run: Path, settings: Configure, *, is_downl
     if any(key.endswith("running_mean") for key in merged.state_dict()):
         notes.append("Batch norms that the adapter did not save have the base's statistics, as they have in peft.")
     merging = f"The LoRA adapter's {len(tensors):,} tensors were merged into {_pinned_name(base, files)}."
-    return imported._replace(notes=(merging, *notes, *imported.notes))
+    return imported._replace(notes=(merging, *notes, *imported.notes), base_model=base.repo)
 
 
 def _alone(files: ModelFiles, folder: Path) -> ModelFiles:

@@ -16,6 +16,8 @@ from pipeline.training.records import CheckpointReport, Log, Training, WeightsKi
 # Stored releases hold this note, and `push` knows them by it, so its words must not change.
 PLACEHOLDERS = "No --labels were given, so the classes are only numbered: LABEL_0, LABEL_1 and so on."
 
+type Hyperparameters = dict[str, str]  # each one's title and its value, as a card shows them
+
 _Hex = Annotated[str, Field(pattern="^[0-9a-f]+$")]
 
 
@@ -70,6 +72,8 @@ class Imported(NamedTuple):
     model: ModelFiles
     notes: tuple[str, ...] = ()
     assumptions: tuple[Assumption, ...] = ()
+    hyperparameters: Hyperparameters | None = None
+    base_model: str | None = None
 
 
 class Origin(Record):
@@ -88,6 +92,9 @@ class Origin(Record):
     inputs: tuple[InputFile, ...] = ()  # the files that `local` was imported from, unless `training` names one
     training: Training | None = None
     logged: dict[str, float] = Field(default_factory=dict)  # each metric that the run's log gives these weights
+    hyperparameters: Hyperparameters = Field(default_factory=dict)
+    base_model: str | None = None  # the repo that an adapter was merged into
+    from_folder: bool = False  # whether the user gave a folder of checkpoints, and not one file
     blend: Blend | None = None
     curves: File | None = None
     adapted: bool = False  # whether the weights were changed for the release
@@ -102,11 +109,30 @@ class Origin(Record):
         return self.id.rpartition("/")[2] + self.suffix
 
 
+class Passage(Record):
+    """A paragraph of a source's card and the list that follows it, as plain text."""
+
+    text: str
+    points: tuple[str, ...] = ()
+
+
+class Credits(Record):
+    """What a source's card says of where the model comes from. All of it is untrusted text."""
+
+    papers: dict[str, str] = Field(default_factory=dict)  # each one's address and its title
+    bibtex: dict[str, str] = Field(default_factory=dict)  # each entry, by its key in lower case
+    facts: dict[str, str] = Field(default_factory=dict)  # such as "Training data", each with its value
+    datasets: tuple[str, ...] = ()  # their ids on the Hub
+    design: tuple[str, ...] = ()  # the features of the network
+    training: tuple[Passage, ...] = ()
+
+
 class Fetched(Record):
-    """A source's files on this machine, and the licence that it states."""
+    """A source's files on this machine, and the licence and the credits that it states."""
 
     model: ModelFiles
     license: License
+    credits: Credits = Field(default_factory=Credits)
 
 
 class SavedCheckpoint(Record):

@@ -1,4 +1,4 @@
-"""Downloads the source's weights and reads its licence and terms, all at the pinned commit."""
+"""Downloads the source's weights and reads its licence, terms and credits, all at the pinned commit."""
 
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from pipeline.stages.state import State, cached
 
 
 def run(state: State) -> Fetched:
-    """Return the source's files, and the licence that it states."""
+    """Return the source's files, and the licence and credits that it states."""
     source, resolution = state.plan.source, state.plan.recipe.configure.resolution
     return cached(state.cache, "fetch", Fetched, _fetch, source, resolution, constants.is_offline_mode())
 
@@ -29,5 +29,10 @@ def require_licence(state: State) -> None:
 
 
 def _fetch(work: Path, source: Source, resolution: str, offline: bool) -> Fetched:
-    stated = licence.of(source, offline=offline)
-    return Fetched(model=fetching.files(source, work).model_copy(update={"resolution": resolution}), license=stated)
+    from pipeline.sources import source_card
+
+    return Fetched(
+        license=licence.of(source, offline=offline),
+        credits=source_card.read(None if source.blend else licence.card_of(source), is_public=bool(source.repo)),
+        model=fetching.files(source, work).model_copy(update={"resolution": resolution}),
+    )

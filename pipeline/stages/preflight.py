@@ -5,7 +5,7 @@ from pathlib import Path
 from pipeline import targets
 from pipeline.core.cache import Cache
 from pipeline.core.errors import HubshipError, InputError, MachineError, ServiceError
-from pipeline.core.filenames import CARD, MANIFEST, PLOT, PREDICTIONS
+from pipeline.core.filenames import CARD, MANIFEST, PREDICTIONS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.evaluation import calibration, sampling
@@ -16,7 +16,7 @@ from pipeline.hub import client, destination, download, licences
 from pipeline.hub.records import Audience, License
 from pipeline.models.records import FormatChoice
 from pipeline.recipe import Recipe
-from pipeline.release import folder
+from pipeline.release import card_options, folder, pictures
 from pipeline.release.identity import Identity
 from pipeline.release.publishing import access, assumptions, publisher, rules
 from pipeline.release.records import Destination
@@ -36,6 +36,7 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
         target.require()
     with recipe.blaming("card.license"):
         licences.require_valid(rules.effective_licence(License(id=None), recipe.card))
+    card_options.require_valid(recipe)
     if pushing:
         access.require_token(recipe.publish)
     has_dataset = recipe.evaluate.dataset != "auto"
@@ -68,7 +69,8 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     if target_repo and pushing:
         files = [CARD, MANIFEST, *source.model_file_names(), *source.further_files()]
         files += [file for target in exports for file in target.files]
-        files += [] if "evaluate" in skipped else [PREDICTIONS, PLOT]
+        files += [] if "evaluate" in skipped else [PREDICTIONS]
+        files += pictures.names(source, scored="evaluate" not in skipped)
         audience = _require_pushable(target_repo, account, ours, files)
     notes = []
     if "card" not in skipped and (other := folder.other_release_in(path, ours)):
