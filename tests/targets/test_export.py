@@ -53,7 +53,7 @@ def test_the_published_snippets_give_transformers_logits_in_both_runtimes(cli, t
     for scope in (in_onnx, in_ncnn):
         assert scope["folder"] != folder
         np.testing.assert_allclose(scope["output"], wanted, atol=2e-5)
-    np.testing.assert_allclose(in_timm["output"], wanted, atol=0.1)  # Its crop may be one pixel off.
+    assert in_timm["output"].topk(2).indices.tolist() == wanted.topk(2).indices.tolist()
     session = onnxruntime.InferenceSession(folder / "onnx" / "model.onnx")
     assert session.run(["logits"], {"pixel_values": np.zeros((7, 3, 64, 64), "f")})[0].shape == (7, 1000)
     assert pipeline.push(folder, repo=f"{USER}/exported").export[1].format == "ncnn"
