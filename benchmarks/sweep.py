@@ -32,8 +32,8 @@ from pipeline.checks.records import VerificationError
 from pipeline.core.filenames import CONFIG, WEIGHTS
 from pipeline.core.files import File
 from pipeline.formats.tensors import save_safetensors
-from pipeline.models import conversion, description, families, timm_model, timm_writer
-from pipeline.models.folders.timm_format import blueprint_of_tag
+from pipeline.models import conversion, description, families, labels, timm_model, timm_writer
+from pipeline.models.folders.timm_format import TimmTag, blueprint_of_tag
 from pipeline.models.records import ModelFiles
 from pipeline.sources import kinds, timm_registry
 from tests.support import micro
@@ -98,7 +98,8 @@ def write_model(tag, work, blocks):
     blueprint = blueprint_of_tag(tag)
     if blocks:
         blueprint = blueprint.model_copy(update={"model_args": {"depth": blocks}})
-        timm_writer.write_json(work / CONFIG, timm_writer.config(blueprint, []))
+        names = labels.names_of(TimmTag(ModelFiles.of_tag(tag), {}).labels())
+        timm_writer.write_json(work / CONFIG, timm_writer.config(blueprint, names))
     model = micro.randomise(timm_model.build(blueprint, "cpu"))
     if (family := families.known().get(format_of(tag).family)) and family.projects and model.num_classes:
         model.head.bias.detach().zero_()  # as in every real tag
