@@ -63,6 +63,8 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
     optional_classes = labels.classes("imagenet-1k") if len(by_synset) > 1000 else {}
     is_imagenet = len(by_synset) > 900
     by_name = _OutputsByName(model_names)
+    written = {name for name, _ in named.values()}
+    in_full = any("," in name for name in written) and written <= set(model_names)
 
     outputs, keys, missing, unknown = {}, {}, {}, []
     for label, (name, synset) in named.items():
@@ -70,7 +72,7 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
         trusts_synset = is_imagenet or bool(SYNSET.search(name))
         same_synset = by_synset.get(synset or "", [])
         candidates = same_synset if trusts_synset and same_synset else by_name.find(name) or same_synset
-        if is_imagenet and not same_synset and len(shared := _imagenet_names().get(plain(name), [])) > 1:
+        if is_imagenet and not (same_synset or in_full) and len(shared := _imagenet_names().get(plain(name), [])) > 1:
             # ImageNet's short names are in wide use, so "maillot" may as well mean "maillot, tank suit".
             meant = {output for other in shared for output in by_synset.get(other, [])}
             candidates = sorted(meant.union(candidates))

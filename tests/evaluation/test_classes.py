@@ -37,6 +37,10 @@ def test_a_shuffled_hundred_keep_their_true_outputs(seed):
     assert (list(found.outputs.values()), found.by) == (chosen, "synset")
 
 
+def test_an_imagenet_heads_own_names_match_in_any_order():
+    assert match(sorted(OURS), OURS, label_set="imagenet-1k").outputs == {name: n for n, name in enumerate(OURS)}
+
+
 def test_a_model_in_another_order_is_followed():
     assert match(["n01440764", "goldfish"], OURS[::-1]).outputs == {"n01440764": 999, "goldfish": 998}
 

@@ -97,8 +97,11 @@ def test_metadata_in_parquet(table, listed):
 
 
 def test_a_column_without_a_positive_is_still_a_class(table, listed):
-    found = listed(table("id,owl,cat,dog\na,0,1,1\nb,0,0,0\n"))
-    assert (found.dataset.class_names, [photo.label for photo in found.photos]) == (("owl", "cat", "dog"), [(1, 2), ()])
+    found = listed(table("id,predator,yes,no\na,0,1,1\nb,0,0,0\n"))
+    assert (found.dataset.class_names, [photo.label for photo in found.photos]) == (
+        ("predator", "yes", "no"),
+        [(1, 2), ()],
+    )
 
 
 @pytest.mark.parametrize("cells", [("0", "1"), ("0.0", "1.0"), ("0e+0", "1e+0"), ("False", "True"), ('"0,0"', '"1,0"')])

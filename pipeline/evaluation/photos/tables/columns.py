@@ -16,11 +16,11 @@ from pipeline.evaluation.photos.tables.rows import Row
 # These are matched against titles as `_words` returns them.
 _PHOTO = re.compile(r"(image|img|photo|picture|file)s?( ?(file|name|path|id|index))*|(rel(ative)? ?)?path|fname")
 _ID = re.compile(r"(.* )?(id|name)|id code")
-_ROW_NUMBER = re.compile(r"|unnamed: [0-9]+|#|no\.?|nr\.?|index|idx|row")
+_ROW_NUMBER = re.compile(r"|unnamed: [0-9]+|#|no\.|nr\.?|index|idx|row")
 _LABEL = re.compile(r"(.* )?(labels?|class(es)?|categor(y|ies)|tags?|targets?|class ?name|ground truth|gt)( .*)?")
 _NO_LABEL = re.compile(
-    r"(.* )?(pred\w*|confidence|score|prob\w*|width|height|(k ?)?fold|path|url|text|caption|prompt|description"
-    r"|notes?|comments?|date|time(stamp)?|licen[cs]e)( .*)?"
+    r"(.* )?(pred(s|icted|ictions?)?|confidence|score|prob(s|a|ability)?"
+    r"|width|height|(k ?)?fold|path|url|text|caption|prompt|description|notes?|comments?|date|time(stamp)?|licen[cs]e)( .*)?"
 )
 _SPLIT = re.compile(r"(data ?)?(split|set)|subset|partition|phase|usage|mode|stage")
 _IS_SPLIT = re.compile(r"is ?(val(id(ation)?)?|test|train(ing)?)")
@@ -127,7 +127,11 @@ def _holds_splits(title: str, cells: Counter[str]) -> bool:
 def _flag_columns(places: list[int], titles: dict[int, str], cells: dict[int, Counter[str]]) -> list[int]:
     """Return the columns that each stand for one label, if there are several."""
     values = {place: set(map(flags.value, cells[place])) for place in places}
-    pure = [p for p in places if None not in values[p] and not re.fullmatch(r"(k ?)?fold|pred\w*|id", titles[p])]
+    pure = [
+        p
+        for p in places
+        if None not in values[p] and not re.fullmatch(r"(k ?)?fold|pred(s|icted|ictions?)?|id", titles[p])
+    ]
     filled = [place for place in pure if values[place] != {""}]
     if len(filled) < 2:
         return []
