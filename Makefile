@@ -54,6 +54,7 @@ lint: install $(LINTERS)
 
 benchmark: install
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --tenfold
+	$(BIN)/python benchmarks/tables.py $(PHOTOS) --model resnet18.a1_in1k
 	$(BIN)/python benchmarks/release.py $(PHOTOS)
 	PYTHONPATH=. $(BIN)/python benchmarks/push.py
 	$(BIN)/python benchmarks/logs.py
