@@ -7,8 +7,8 @@ import json
 import os
 import random
 import tempfile
-from collections.abc import Iterable
-from itertools import cycle
+from collections.abc import Iterable, Iterator
+from itertools import product
 from pathlib import Path
 
 import harness
@@ -28,7 +28,7 @@ transformers.AutoImageProcessor.from_pretrained(sys.argv[1]).save_pretrained(sys
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("photos", type=Path, help="a folder of ImageNet photos by synset, to copy")
+    parser.add_argument("photos", type=Path, help="a folder of ImageNet photos by synset, to crop")
     parser.add_argument("--model", default="swin_tiny_patch4_window7_224", help="a native ImageNet-1k tag")
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--rounds", type=int, default=3)
@@ -54,12 +54,12 @@ def run(options: argparse.Namespace, work: Path) -> None:
 
 def write_datasets(work: Path, originals: Path, names: list[str], rows: int) -> dict[str, Path]:
     """Write the same photos into class folders and into one flat folder, with tables beside that."""
-    draw, contents = random.Random(0), cycle(_small(path) for path in sorted(originals.glob("*/*")))
+    draw, contents = random.Random(0), _crops(originals)
     (flat := work / "flat" / "images").mkdir(parents=True)
     for name in names:
         (work / "folder" / name).mkdir(parents=True)
     for row in range(rows):
-        (flat / f"{row}.jpg").write_bytes(next(contents) + b"%d" % row)  # What follows a JPEG's end makes it distinct.
+        (flat / f"{row}.jpg").write_bytes(next(contents))
         os.link(flat / f"{row}.jpg", work / "folder" / names[row % CLASSES] / f"{row}.jpg")
     several = [sorted({row % CLASSES, *draw.sample(range(CLASSES), 2)}) for row in range(rows)]
 
@@ -85,12 +85,12 @@ def write_datasets(work: Path, originals: Path, names: list[str], rows: int) -> 
     }
 
 
-def _small(path: Path) -> bytes:
-    """Return a photo at 256 pixels, so that 100,000 of them take about a gigabyte."""
-    with Image.open(path) as image:
-        image.thumbnail((256, 256))
-        image.convert("RGB").save(stream := io.BytesIO(), "JPEG", quality=60)
-    return stream.getvalue()
+def _crops(originals: Path) -> Iterator[bytes]:
+    """Yield distinct crops of the photos, since copies count once. They are small, so 100,000 take under a gigabyte."""
+    images = [Image.open(path).convert("RGB").resize((256, 256)) for path in sorted(originals.glob("*/*"))[:200]]
+    for left, top, image in product(range(64), range(64), images):
+        image.crop((left, top, left + 192, top + 192)).save(stream := io.BytesIO(), "JPEG", quality=60)
+        yield stream.getvalue()
 
 
 if __name__ == "__main__":

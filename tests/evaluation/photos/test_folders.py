@@ -73,8 +73,9 @@ def test_a_photo_is_turned_upright_as_the_pipeline_does(cli, tmp_path):
     exif, sideways = Image.Exif(), io.BytesIO()
     exif[274] = 6
     Image.open(io.BytesIO(upright)).rotate(90, expand=True).save(sideways, "PNG", exif=exif)
-    folder = photos.write(tmp_path / "exif", {f"{TENCH}/a.png": upright, f"{TENCH}/b.png": sideways.getvalue()})
-    a, b = predictions(cli(micro.NAME, "--dataset", folder))
+    contents = {"upright": upright, "sideways": sideways.getvalue()}  # Together, they would count as copies.
+    folders = [photos.write(tmp_path / name, {f"{TENCH}/a.png": content}) for name, content in contents.items()]
+    a, b = (predictions(cli(micro.NAME, "--dataset", folder))[0] for folder in folders)
     assert (a["top1"], a["top5"], a["probability"]) == (b["top1"], b["top5"], b["probability"])
 
 

@@ -77,7 +77,7 @@ def test_bare_indices_count_only_once_their_meaning_is_given(kind, evaluate, lab
 
 def test_no_directory_of_the_datasets_author_is_published(evaluate, tmp_path):
     paths = ["/home/someone/a.jpg", r"C:\Users\someone\b.jpg"]
-    (tmp_path / "a.parquet").write_bytes(shards.parquet([PHOTO] * 2, [TENCH] * 2, paths=paths))
+    (tmp_path / "a.parquet").write_bytes(shards.parquet([PHOTO, photos.encoded(1)], [TENCH] * 2, paths=paths))
     assert [row["photo"] for row in evaluate("a.parquet").rows] == ["a.parquet#0:a.jpg", "a.parquet#1:b.jpg"]
 
 

@@ -19,8 +19,8 @@ _ID = re.compile(r"(.* )?(id|name)|id code")
 _ROW_NUMBER = re.compile(r"|unnamed: [0-9]+|#|no\.|nr\.?|index|idx|row")
 _LABEL = re.compile(r"(.* )?(labels?|class(es)?|categor(y|ies)|tags?|targets?|class ?name|ground truth|gt)( .*)?")
 _NO_LABEL = re.compile(
-    r"(.* )?(pred(s|icted|ictions?)?|confidence|score|prob(s|a|ability)?"
-    r"|width|height|(k ?)?fold|path|url|text|caption|prompt|description|notes?|comments?|date|time(stamp)?|licen[cs]e)( .*)?"
+    r"(.* )?(pred(s|icted|ictions?)?|confidence|score|prob(s|a|ability)?|width|height|(k ?)?fold"
+    r"|path|url|text|caption|prompt|description|notes?|comments?|date|time(stamp)?|licen[cs]e)( .*)?"
 )
 _SPLIT = re.compile(r"(data ?)?(split|set)|subset|partition|phase|usage|mode|stage")
 _IS_SPLIT = re.compile(r"is ?(val(id(ation)?)?|test|train(ing)?)")
