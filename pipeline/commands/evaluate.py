@@ -3,6 +3,7 @@
 import json
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from pipeline.commands import exported
 from pipeline.commands.records import Evaluation
@@ -13,12 +14,24 @@ from pipeline.core.filenames import CONFIG
 from pipeline.core.library_errors import explained
 from pipeline.evaluation import prediction_file, sampling, statistics
 from pipeline.evaluation.photos import fitting
+from pipeline.evaluation.photos.records import Dataset
+from pipeline.evaluation.records import Evaluated, Sample
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
 from pipeline.recipe.values import LABEL_SETS
 from pipeline.sources import fetching, resolving, timm_results
+from pipeline.sources.records import Origin
 from pipeline.stages import evaluate
 from pipeline.tasks.base import Labels
+
+
+class Located(NamedTuple):
+    """A model that is on this machine and ready to be scored."""
+
+    shown: str  # its name in the output
+    origin: Origin
+    model: ModelFiles
+    export: exported.Export | None  # set if that is scored in place of the weights
 
 
 def run(
@@ -31,39 +44,60 @@ def run(
     export: str | None = None,
 ) -> Evaluation:
     """Score the model that the user calls `name`. A failed gate raises an error that carries the result."""
-    if label_set is not None and (label_set := label_set.lower()) not in LABEL_SETS:
-        raise InputError(f"There is no label set named {label_set}.", f"Give --labels one of: {', '.join(LABEL_SETS)}.")
     with reporting_file_errors(), housekeeping.in_use():
         if predictions:
             prediction_file.require_writable(predictions)
+        label_set = checked_label_set(label_set)
         dataset = sampling.locate_dataset(recipe, cache)
-        in_export = exported.locate(name, export, recipe.fetch.revision, cache)
-        found = (
-            in_export.origin
-            if in_export
-            else fetching.pin(resolving.identify_model(name, cache), recipe.fetch.revision)
-        )
-        given = {"label_set": label_set, "resolution": recipe.configure.resolution}
-        model = (in_export.settings if in_export else fetching.cached_files(found, cache)).model_copy(update=given)
-        model = model.model_copy(update={"head": _head(model, recipe.configure.task, cache)})
-        if len(dataset.readings) > 1:
-            head = model.head or _plain_head(model) or _read_head(model, None, cache)
-            dataset = fitting.for_model(dataset, head, cache)
-        sample = sampling.choose_photos(dataset, recipe, cache, model.head)
-        evaluated = in_export.score(model, sample, cache) if in_export else evaluate.score(model, sample, recipe, cache)
+        located = locate(name, recipe.fetch.revision, recipe, cache, label_set=label_set, export=export)
+        evaluated = score(located, choose_photos(located.model, dataset, recipe, cache), recipe, cache)
         if predictions:
             prediction_file.write(predictions, evaluated.predictions)
-        published = timm_results.of_tag(found, recipe.configure.resolution, cache)
+        published = timm_results.of_tag(located.origin, recipe.configure.resolution, cache)
 
     gate = statistics.gate(evaluated.score, recipe.evaluate.expect_top1, published.top1 if published else None)
-    shown = name if found.local else found.id
-    result = Evaluation(ok=True, model=shown, revision=found.revision, gate=gate, **dict(evaluated.score))
+    result = Evaluation(
+        ok=True, model=located.shown, revision=located.origin.revision, gate=gate, **dict(evaluated.score)
+    )
     try:
         statistics.enforce(gate)
     except HubshipError as error:
         error.result = result.model_copy(update={"ok": False, "error": error.failure()})
         raise
     return result
+
+
+def checked_label_set(option: str | None) -> str | None:
+    """Return the label set that `--labels` names, and refuse an unknown one."""
+    if option is not None and (option := option.lower()) not in LABEL_SETS:
+        raise InputError(f"There is no label set named {option}.", f"Give --labels one of: {', '.join(LABEL_SETS)}.")
+    return option
+
+
+def locate(
+    name: str, revision: str | None, recipe: Recipe, cache: Cache, *, label_set: str | None, export: str | None = None
+) -> Located:
+    """Find the model or the export that the user calls `name`, and download it."""
+    in_export = exported.locate(name, export, revision, cache)
+    found = in_export.origin if in_export else fetching.pin(resolving.identify_model(name, cache), revision)
+    given = {"label_set": label_set, "resolution": recipe.configure.resolution}
+    model = (in_export.settings if in_export else fetching.cached_files(found, cache)).model_copy(update=given)
+    model = model.model_copy(update={"head": _head(model, recipe.configure.task, cache)})
+    return Located(name if found.local else found.id, found, model, in_export)
+
+
+def choose_photos(model: ModelFiles, dataset: Dataset, recipe: Recipe, cache: Cache) -> Sample:
+    """Return the photos to score, with their labels read in the way that fits the model's classes."""
+    if len(dataset.readings) > 1:
+        head = model.head or _plain_head(model) or _read_head(model, None, cache)
+        dataset = fitting.for_model(dataset, head, cache)
+    return sampling.choose_photos(dataset, recipe, cache, model.head)
+
+
+def score(located: Located, sample: Sample, recipe: Recipe, cache: Cache) -> Evaluated:
+    """Score the model or its export, unless the cache holds that score."""
+    model, export = located.model, located.export
+    return export.score(model, sample, cache) if export else evaluate.score(model, sample, recipe, cache)
 
 
 def _head(model: ModelFiles, task: str | None, cache: Cache) -> Labels | None:
