@@ -4,7 +4,6 @@ In a label set such as ImageNet's, a class is identified by its WordNet synset. 
 ImageNet's are not unique.
 """
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
@@ -14,6 +13,8 @@ from timm.data import ImageNetInfo, infer_imagenet_subset
 
 from pipeline.core.errors import InputError
 from pipeline.core.text import first_name
+from pipeline.models.config_names import are_placeholders as are_placeholders
+from pipeline.models.config_names import in_config as in_config
 from pipeline.tasks.base import Labels
 
 NEGATIVE = "negative_label"  # the entry of a config that names the class which a single output does not stand for
@@ -56,26 +57,6 @@ def fit(names: int, outputs: int) -> bool:
 def placeholders(count: int) -> list[str]:
     """Return the names that Transformers gives to unnamed classes: `LABEL_0`, `LABEL_1` and so on."""
     return [f"LABEL_{index}" for index in range(count)]
-
-
-def are_placeholders(names: Iterable[str]) -> bool:
-    """Return whether every name is like `LABEL_0`, which is also true if there are no names."""
-    return all(re.fullmatch(r"LABEL_\d+", name) for name in names)
-
-
-def in_config(config: Mapping[str, Any]) -> list[str]:
-    """Return the class names in a `config.json` of timm or Transformers, in the order of the outputs."""
-    nested = config.get("pretrained_cfg") or {}
-    names = config.get("label_names") or nested.get("label_names") or config.get("labels") or config.get("id2label")
-    if isinstance(names, dict):
-        if gaps := set(map(str, range(len(names)))) - names.keys():
-            raise InputError(f"The model's config has no name for class {min(gaps)}.", "Correct its labels.")
-        names = [names[str(index)] for index in range(len(names))]
-    described = config.get("label_descriptions") or {}  # timm stores these beside names that are only synsets.
-    return [
-        f"{described[name]} ({name})" if re.fullmatch("n[0-9]{8}", name) and name in described else name
-        for name in map(str, names or ())
-    ]
 
 
 def classes_in_config(config: Mapping[str, Any]) -> list[str]:
