@@ -111,3 +111,4 @@ class Evaluated(Record):
     score: Score
     predictions: File
     outcomes: File  # what `outcome_file` reads
+    class_names: tuple[str, ...] = ()  # the model's, by the numbers in the predictions

@@ -73,6 +73,7 @@ def write(work: Path, sample: Sample, feed: Feed, scored: Scored) -> Evaluated:
         score=score,
         predictions=prediction_file.create(work / PREDICTIONS, [photo.id for photo in photos], hashes, keys, columns),
         outcomes=outcome_file.write(work / "outcomes.npy", outcomes),
+        class_names=tuple(labels.class_names(head)),
     )
 
 

@@ -1,11 +1,11 @@
 """Defines a task: all that depends on what a model's outputs mean."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from pipeline.core.records import Record
-from pipeline.tasks.records import Estimate, Measured, Outcomes
+from pipeline.tasks.records import Answer, Difference, Estimate, Measured, Outcomes
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -96,6 +96,22 @@ class Task(ABC):
     @abstractmethod
     def changed_answers(self, wanted: Tensor, got: Tensor) -> int | None:
         """Return how many photos of a batch get another answer from `got`, or None if a photo alone has no answer."""
+
+    # These three serve a comparison of two models. A job that only pushes calls them, so they may not need NumPy.
+    @staticmethod
+    @abstractmethod
+    def answer_in(row: Mapping[str, str]) -> Answer:
+        """Return the answer that `columns` wrote into a row of `predictions.csv`."""
+
+    @staticmethod
+    def failed_classes(answers: Sequence[Answer]) -> list[frozenset[int]]:
+        """Return for each photo the classes that `mistakes` counts against the model."""
+        return [answer.truth - answer.given for answer in answers]
+
+    @staticmethod
+    @abstractmethod
+    def difference(first: Sequence[Answer], second: Sequence[Answer], weights: Sequence[float]) -> Difference | None:
+        """Return the leading metric that two models' answers for the same photos allow, if they allow any."""
 
     def separation(self, outcomes: Outcomes) -> Estimate | None:
         """Return how well the outputs tell the labels apart, as an AUROC, if the task is held to chance by that."""

@@ -1,10 +1,11 @@
 """Classification into two classes by one logit, whose sigmoid is the probability of the second."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline.tasks.base import THRESHOLD, Metric, Task
-from pipeline.tasks.records import Estimate, Measured, Outcomes
+from pipeline.tasks.records import Answer, Difference, Estimate, Measured, Outcomes
+from pipeline.tasks.shared import differences
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -62,6 +63,16 @@ class Binary(Task):
             "probability": [f"{value:.6f}" for value in expit(logits)],
             "logit": [f"{value:.9g}" for value in logits],
         }
+
+    @staticmethod
+    def answer_in(row: Mapping[str, str]) -> Answer:
+        truth, given, probability = int(row["label"]), int(row["predicted"]), float(row["probability"])
+        return Answer(frozenset([truth]), frozenset([given]), max(probability, 1 - probability), [float(row["logit"])])
+
+    @staticmethod
+    def difference(first: Sequence[Answer], second: Sequence[Answer], weights: Sequence[float]) -> Difference | None:
+        auroc, accuracy, _ = Binary.metrics
+        return differences.of_auroc(auroc, first, second) or differences.of_accuracy(accuracy, first, second, weights)
 
     def changed_answers(self, wanted: Tensor, got: Tensor) -> int:
         return int(((got >= 0) != (wanted >= 0)).sum())

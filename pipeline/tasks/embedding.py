@@ -1,10 +1,11 @@
 """Feature extraction, in which the model's output is a vector that describes the photo."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline.tasks.base import Metric, Task
-from pipeline.tasks.records import Measured, Outcomes
+from pipeline.tasks.records import Answer, Difference, Measured, Outcomes
+from pipeline.tasks.shared import differences
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -43,6 +44,14 @@ class Embedding(Task):
     def columns(self, outcomes: Outcomes, hashes: Sequence[str]) -> dict[str, Sequence[Any]]:
         nearest = self.decisions(outcomes)
         return {"nearest": [hashes[n] for n in nearest], "nearest_class": outcomes.classes[nearest].tolist()}
+
+    @staticmethod
+    def answer_in(row: Mapping[str, str]) -> Answer:
+        return Answer(frozenset([int(row["class"])]), frozenset([int(row["nearest_class"])]), neighbour=row["nearest"])
+
+    @staticmethod
+    def difference(first: Sequence[Answer], second: Sequence[Answer], weights: Sequence[float]) -> Difference | None:
+        return differences.of_recall(Embedding.metrics[0], first, second)
 
     def changed_answers(self, wanted: Tensor, got: Tensor) -> None:
         return None

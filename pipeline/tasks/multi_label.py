@@ -1,10 +1,12 @@
 """Classification in which a photo has any number of labels, each with a sigmoid of its own."""
 
-from collections.abc import Sequence
+from array import array
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline.tasks.base import THRESHOLD, Metric, Task
-from pipeline.tasks.records import NO_OUTPUT, Estimate, Measured, Outcomes
+from pipeline.tasks.records import NO_OUTPUT, Answer, Difference, Estimate, Measured, Outcomes
+from pipeline.tasks.shared import differences
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -58,8 +60,30 @@ class MultiLabel(Task):
         lists = {name: [" ".join(map(str, row.nonzero()[0].tolist())) for row in rows] for name, rows in marked.items()}
         if self.labels.outputs > MAX_PROBABILITY_COLUMNS:
             return dict(lists)
-        each = enumerate(expit(outcomes.answers["outputs"].T.astype(float)))
-        return {**lists, **{f"probability{n}": [f"{value:.9g}" for value in column] for n, column in each}}
+        # A large logit's probability rounds to 1, so only the logits keep the photos' order.
+        logits = outcomes.answers["outputs"].T.astype(float)
+        each = {
+            f"{name}{n}": [f"{value:.9g}" for value in column]
+            for name, columns in (("probability", expit(logits)), ("logit", logits))
+            for n, column in enumerate(columns)
+        }
+        return {**lists, **each}
+
+    @staticmethod
+    def answer_in(row: Mapping[str, str]) -> Answer:
+        truth, given = (frozenset(map(int, row[name].split())) for name in ("label", "predicted"))
+        scores = array("d", (float(value) for name, value in row.items() if name.startswith("logit")))
+        return Answer(truth, given, scores=scores)
+
+    @staticmethod
+    def failed_classes(answers: Sequence[Answer]) -> list[frozenset[int]]:
+        known = differences.present_classes(answers)  # The dataset may know nothing of any other label.
+        return [(answer.truth ^ answer.given) & known for answer in answers]
+
+    @staticmethod
+    def difference(first: Sequence[Answer], second: Sequence[Answer], weights: Sequence[float]) -> Difference | None:
+        mean_precision, micro_f1, _ = MultiLabel.metrics
+        return differences.of_map(mean_precision, first, second) or differences.of_micro_f1(micro_f1, first, second)
 
     def changed_answers(self, wanted: Tensor, got: Tensor) -> int:
         return int(((got >= 0) != (wanted >= 0)).any(1).sum())

@@ -1,5 +1,6 @@
 """Define what a task is given to measure, and what it returns."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pipeline.core.records import Record
@@ -35,6 +36,27 @@ class Measured(NamedTuple):
 
     estimates: dict[str, Estimate]  # the leading one first; a metric that could not have failed is left out
     details: dict[str, Any]  # further fields of the score
+
+
+class Answer(NamedTuple):
+    """A model's answer for one photo, as its row of `predictions.csv` holds it."""
+
+    truth: frozenset[int]  # the right classes, by the model's own numbers
+    given: frozenset[int]  # the classes that the model answered
+    confidence: float = 0.0  # the probability of `given`, where the task has one
+    scores: Sequence[float] = ()  # one for each output, by which the photos can be ranked
+    neighbour: str | None = None  # the hash of the other photo that the answer rests on
+
+
+class Difference(NamedTuple):
+    """A metric of two models on the same photos, in percent, and the 95% interval of the second minus the first."""
+
+    metric: str  # its key in a score's `metrics`
+    title: str
+    first: float
+    second: float
+    interval: tuple[float, float]
+    counts_photos: bool  # whether it is the share of right answers, so that the exact test on them is its test too
 
 
 class WeakClass(Record):

@@ -1,10 +1,11 @@
 """Classification in which each photo has exactly one class."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from pipeline.tasks.base import Metric, Task
-from pipeline.tasks.records import NO_OUTPUT, Measured, Outcomes
+from pipeline.tasks.records import NO_OUTPUT, Answer, Difference, Measured, Outcomes
+from pipeline.tasks.shared import differences
 
 if TYPE_CHECKING:
     from numpy import ndarray
@@ -45,6 +46,16 @@ class SingleLabel(Task):
         indices = {"label": outcomes.truths} | {f"top{k + 1}": outcomes.answers["top"][:, k] for k in range(5)}
         shown = {name: ["" if n == NO_OUTPUT else n for n in column.tolist()] for name, column in indices.items()}
         return {**shown, "probability": [f"{value:.4f}" for value in outcomes.answers["probability"]]}
+
+    @staticmethod
+    def answer_in(row: Mapping[str, str]) -> Answer:
+        return Answer(
+            frozenset([int(row["label"] or NO_OUTPUT)]), frozenset([int(row["top1"])]), float(row["probability"])
+        )
+
+    @staticmethod
+    def difference(first: Sequence[Answer], second: Sequence[Answer], weights: Sequence[float]) -> Difference | None:
+        return differences.of_accuracy(SingleLabel.metrics[0], first, second, weights)
 
     def changed_answers(self, wanted: Tensor, got: Tensor) -> int:
         return int((got.argmax(1) != wanted.argmax(1)).sum())
