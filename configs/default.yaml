@@ -61,5 +61,6 @@ publish:
   pr: false             # Open a pull request, or update the open one.
   tag: null             # Tag the release's commit. A tag is never moved.
   replace: false        # Replace weights and other work that hubship did not publish.
+  allow_regression: false # Replace a release by a significantly worse one, or one with other labels.
   unnamed: false        # Protect the repo as if hubship had chosen its name.
   dry_run: false        # Write nothing to the Hub, and say what would change.

@@ -8,8 +8,8 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
-    "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "blend", "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "push",
+    "Audit", "CheckError", "Comparison", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
+    "blend", "cache", "collect", "compare", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "push",
     "read_keras", "read_ncnn", "run", "run_all", "verify",
 ]  # fmt: skip
 

@@ -17,6 +17,7 @@ from pipeline.core.cache import Cache
 from pipeline.core.errors import CheckError, HubshipError, InputError, ServiceError, reporting_file_errors
 from pipeline.core.garbage import seldom_collected
 from pipeline.core.progress import log
+from pipeline.evaluation.comparison.records import Comparison
 from pipeline.recipe.options import layers
 from pipeline.sources.records import Inspection
 from pipeline.stages.records import Result
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
     from pipeline.training.resume import Resume
 
 __all__ = [
-    "Audit", "CheckError", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
-    "blend", "cache", "collect", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "matrix", "push",
-    "read_keras", "read_ncnn", "run", "run_all", "verify",
+    "Audit", "CheckError", "Comparison", "Evaluation", "HubshipError", "InputError", "Result", "ServiceError",
+    "blend", "cache", "collect", "compare", "curves", "evaluate", "inspect", "list_models", "load_checkpoint", "matrix",
+    "push", "read_keras", "read_ncnn", "run", "run_all", "verify",
 ]  # fmt: skip
 
 type StrPath = str | os.PathLike[str]
@@ -136,6 +137,17 @@ def verify(model: StrPath, against: StrPath | None = None, **options: Any) -> Au
 
     source, revision = None if against is None else os.fspath(against), options.get("source_revision")
     return verify.run(os.fspath(model), source, *layers("verify", options), _cache(options), source_revision=revision)
+
+
+@seldom_collected()
+def compare(a: StrPath, b: StrPath, **options: Any) -> Comparison:
+    """Score two models on the same photos and test whether `b` is better, with the options of `compare` as keywords."""
+    from pipeline.commands import compare
+
+    settings, page = recipe.load(*layers("compare", options)), options.get("report")
+    models = (os.fspath(a), options.get("revision_a")), (os.fspath(b), options.get("revision_b"))
+    report_path = Path(page).expanduser() if page else None
+    return compare.run(models, settings, _cache(options), label_set=options.get("labels"), report_path=report_path)
 
 
 @seldom_collected()

@@ -10,6 +10,7 @@ on:
       tag: { type: string, default: "", description: A tag for the commit on the Hub }
       pr: { type: boolean, default: false, description: Open a pull request on the Hub }
       public: { type: boolean, default: false, description: Make a new repo public }
+      allow-regression: { type: boolean, default: false, description: Push a worse release or one with other labels }
   workflow_call:
     inputs: *inputs
     secrets:
@@ -113,10 +114,12 @@ jobs:
           TAG: ${{ needs.choose.outputs.tag }}
           PR: ${{ inputs.pr }}
           PUBLIC: ${{ inputs.public }}
+          ALLOW_REGRESSION: ${{ inputs.allow-regression }}
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
         run: |
           options=("--config=$RECIPE" "--repo=$REPO" ${UNNAMED:+--unnamed} ${TAG:+"--tag=$TAG"})
           [[ $PR != true ]] || options+=(--pr)
           [[ $PUBLIC != true ]] || options+=(--public)
+          [[ $ALLOW_REGRESSION != true ]] || options+=(--allow-regression)
           [[ -n $HF_TOKEN ]] || export HF_OIDC_RESOURCE=$REPO
           python -m pipeline push .release "${options[@]}"

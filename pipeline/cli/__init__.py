@@ -72,6 +72,20 @@ def evaluate(model: str, as_json: bool, **options: Any) -> None:
     report_one(lambda: pipeline.evaluate(model, **options), partial(Unscored, model=model), as_json)
 
 
+@main.command(short_help="Tell which of two models is better, and on which photos.")
+@click.argument("a")
+@click.argument("b")
+@options_of("compare")
+def compare(a: str, b: str, as_json: bool, **options: Any) -> None:
+    """Score A and B on the same photos, and test whether B is better or worse. The status is 0 either way.
+
+    Each is a model that `evaluate` takes, and both have the same task.
+    """
+    from pipeline.commands.records import Unscored
+
+    report_one(lambda: pipeline.compare(a, b, **options), partial(Unscored, model=f"{b} against {a}"), as_json)
+
+
 @main.command(short_help="Check a release, or audit a model against its source.")
 @click.argument("model")
 @click.option("--against", metavar="SOURCE", help="What MODEL was converted from.")

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from uuid import uuid4
 
-from pipeline.cli import summary
+from pipeline.cli import comparison_summary, summary
 from pipeline.cli.summary import Outcome
+from pipeline.evaluation.comparison.records import Comparison
 from pipeline.release.card_text import escape
+from pipeline.release.publishing import description
 from pipeline.stages.records import Result
 
 
@@ -48,6 +50,7 @@ def write(results: Sequence[Outcome]) -> None:
         if isinstance(result, Result) and result.publish
     ]
     _append("GITHUB_STEP_SUMMARY", [*(f"| {' | '.join(row)} |" for row in rows), "", *links, ""])
+    _append("GITHUB_STEP_SUMMARY", [f"{section}\n" for result in results if (section := _comparison(result))])
     for result in results:
         if isinstance(result, Result) and (ways := summary.way_rows(result)):
             cells = [ways[0], ("---",) * len(ways[0]), *(map(escape, row) for row in ways[1:])]
@@ -63,12 +66,23 @@ def write(results: Sequence[Outcome]) -> None:
     _append("GITHUB_OUTPUT", lines)
 
 
+def _comparison(result: Outcome) -> str | None:
+    """Return the part of the summary that compares two models, or a release with the one that it replaces."""
+    if isinstance(result, Comparison):
+        return "\n".join(f"- **{label}:** {escape(text)}" for label, text in comparison_summary.rows(result))
+    if isinstance(result, Result) and result.changes and result.changes.succession:
+        return description.markdown(result.changes)
+    return None
+
+
 def _outputs(result: Outcome) -> dict[str, str]:
     """Return the step outputs for one result. Whatever it lacks is an empty string."""
     fields = result.model_dump(mode="json")
     flat = {"source": fields.get("model")} | fields | (fields.get("evaluate") or {}) | (fields.get("publish") or {})
     values = {name: flat.get(name) for name in ("source", "folder", "repo", "commit", "url", "top1")}
     values["metrics"] = json.dumps(flat["metrics"]) if flat.get("metrics") else None
+    compared = ((fields.get("changes") or {}).get("succession") or {}).get("comparison") or fields
+    values["verdict"] = compared.get("verdict")
     if fields.get("smoke_test") or flat.get("training_photos"):  # Such photos back no claim.
         values["top1"] = values["metrics"] = None
     return {"ok": json.dumps(result.ok)} | {name: "" if value is None else str(value) for name, value in values.items()}

@@ -5,15 +5,16 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pipeline.cli import release_summary
+from pipeline.cli import comparison_summary, release_summary
 from pipeline.commands.records import Audit, Evaluation, Listed, Unscored
 from pipeline.core.invocation import program
+from pipeline.evaluation.comparison.records import Comparison
 from pipeline.evaluation.records import Gate, Score
-from pipeline.release.publishing import assumptions
+from pipeline.release.publishing import assumptions, description
 from pipeline.release.records import Changes
 from pipeline.stages.records import Result
 
-type Outcome = Result | Evaluation | Unscored | Audit
+type Outcome = Result | Evaluation | Unscored | Audit | Comparison
 type Rows = Iterator[tuple[str, str]]  # each row is a label and its text
 
 COLUMNS = ("Model", "Status", "Score", "Result")
@@ -33,6 +34,8 @@ def render(result: Outcome) -> str:
     elif isinstance(result, Audit):
         title = (f"{result.model} against {result.source}", None) if result.source else (result.model, result.revision)
         lines = table(*title, [*_audit_rows(result), *release_summary.rows(result)])
+    elif isinstance(result, Comparison):
+        lines = table(result.model, None, comparison_summary.rows(result))
     if result.error:
         lines += ["", f"Error: {result.error.cause}", result.error.remedy]
     return "\n".join(lines)
@@ -166,13 +169,15 @@ def _release_rows(result: Result) -> Rows:
     yield from (("" if n else "ways", line) for n, line in enumerate(_aligned(way_rows(result))))
     if result.folder:
         yield "folder", _display_path(result.folder)
+    if result.changes and result.changes.succession:
+        yield from description.rows(result.changes.succession)
     if published := result.publish:
         state = "commit" if published.changed else "already there, in commit"
         visibility = "private" if published.private else "public"
         tagged = f"; tagged {published.tag}" if published.tag else ""
         about = f"{visibility}; {state} {published.commit[:12]}{tagged}; read back and verified"
         yield "proposed" if published.pull_request else "published", f"{published.url} ({about})"
-    elif result.changes:
+    elif result.changes and result.ok:
         yield from _dry_run_rows(result.changes)
     if result.ok:
         for stage, reason in result.skipped.items():

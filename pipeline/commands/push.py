@@ -10,6 +10,7 @@ from pipeline.hub import client, destination
 from pipeline.recipe import Publish
 from pipeline.release import stored
 from pipeline.release.publishing import access, publisher
+from pipeline.release.publishing.succession import RegressionError
 from pipeline.release.records import Delivery
 from pipeline.stages.records import Result
 
@@ -30,7 +31,13 @@ def run(folder: Path, settings: Publish) -> Result:
             target = access.locate(settings, source.name, account)
             if not settings.dry_run:
                 access.require_write(target, destination.head(target.repo), account)
-            delivery = publisher.deliver(release, target, Cache(), account)
+            try:
+                delivery = publisher.deliver(release, target, Cache(), account)
+            except RegressionError as error:
+                error.result = result.model_copy(
+                    update={"ok": False, "changes": error.changes, "error": error.failure()}
+                )
+                raise
         else:
             publisher.warn_if_unpublishable(release)
     skipped = {"publish": publisher.DRY_RUN} if settings.dry_run else {}

@@ -23,6 +23,7 @@ class Head:
     commit: str
     audience: Audience
     files: dict[str, str | None]  # each file's SHA-256, or None: the Hub lists it for large files only
+    sizes: dict[str, int] = field(default_factory=dict)  # in bytes
     _downloaded: dict[str, bytes] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     def content(self, name: str) -> bytes:
@@ -77,8 +78,9 @@ def head(repo: str, revision: str | None = None) -> Head | None:
     if not (commit := info.sha):
         return Head(repo, "", audience, {})
     tree = client.call(f"read {repo}", lambda: list(api.list_repo_tree(repo, revision=commit, recursive=True)))
-    files = {file.path: file.lfs.sha256 if file.lfs else None for file in tree if isinstance(file, RepoFile)}
-    return Head(repo, commit, audience, files)
+    files = [file for file in tree if isinstance(file, RepoFile)]
+    hashes = {file.path: file.lfs.sha256 if file.lfs else None for file in files}
+    return Head(repo, commit, audience, hashes, {file.path: file.size for file in files})
 
 
 def served_hashes(repo: str, commit: str, names: list[str]) -> dict[str, str]:

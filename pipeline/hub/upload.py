@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete
+from huggingface_hub import CommitInfo, CommitOperationAdd, CommitOperationDelete, DiscussionComment
 from huggingface_hub.errors import HfHubHTTPError
 
 from pipeline.core.errors import CheckError
@@ -32,10 +32,13 @@ def commit(
     remove: Iterable[str],
     message: str,
     *,
+    description: str,
     revision: str | None,
     create_pr: bool,
 ) -> CommitInfo:
     """Upload the files in `write` and delete those in `remove`, in one commit on top of `parent`.
+
+    The `description` of the commit is also that of a pull request that it opens.
 
     This makes a single attempt, which the Hub refuses if `parent` is no longer the head. The commit may land even if
     this raises, so the caller must look at the repo again before it retries.
@@ -52,7 +55,12 @@ def commit(
             raise CheckError(f"{name} changed while it was uploaded. Nothing was published.", "Build the folder again.")
     operations: list[Any] = [*additions, *map(CommitOperationDelete, remove)]
     info: CommitInfo = api.create_commit(
-        parent.repo, operations, commit_message=message, parent_commit=parent.commit or None, **branch_options
+        parent.repo,
+        operations,
+        commit_message=message,
+        commit_description=description,
+        parent_commit=parent.commit or None,
+        **branch_options,
     )
     return info
 
@@ -76,3 +84,23 @@ def close_pull_request(repo: str, number: int, comment: str) -> None:
         f"close a pull request of {repo}",
         lambda: client.writer().change_discussion_status(repo, number, "closed", comment=comment),
     )
+
+
+def describe_pull_request(repo: str, number: int, description: str) -> None:
+    """Replace the description of a pull request, which is its author's first comment that starts with the same line.
+
+    If there is none, because someone rewrote it, add the description as a new comment.
+    """
+
+    def request() -> None:
+        api, heading = client.writer(), description.partition("\n")[0]
+        details = api.get_discussion_details(repo, number)
+        comments = (
+            one for one in details.events if isinstance(one, DiscussionComment) and one.author == details.author
+        )
+        if not (ours := next((one for one in comments if one.content.startswith(heading)), None)):
+            api.comment_discussion(repo, number, description)
+        elif ours.content != description:
+            api.edit_discussion_comment(repo, number, ours.id, description)
+
+    client.call(f"describe a pull request of {repo}", request)

@@ -27,10 +27,13 @@ class Option(NamedTuple):
 _WITHOUT_A_KEY = (
     Option("--until STAGE", "run", "Stop after fetch, configure, convert, verify, export, evaluate or card."),
     Option("--ray ADDRESS", "run", "Work on this Ray cluster. local starts one."),
-    Option("--labels SET", "evaluate", "The classes of a model that names none, such as imagenet-1k."),
+    Option("--labels SET", "evaluate compare", "The classes of a model that names none, such as imagenet-1k."),
     Option("--export FORMAT|FILE", "evaluate", "Score this export of the model, or this ONNX file, in its place."),
     Option("--predictions FILE", "evaluate", "Write each photo's answers to this CSV file."),
     Option("--source-revision REV", "verify", "The commit, tag or branch of SOURCE. --revision is that of MODEL."),
+    Option("--revision-a REV", "compare", "The commit, tag or branch of A. The default is main."),
+    Option("--revision-b REV", "compare", "The commit, tag or branch of B. The default is main."),
+    Option("--report FILE.html", "compare", "Write a page with the photos that got better and worse."),
     Option("--refresh", SCORING, "Ignore the cache."),
     Option("--config FILE", f"{SCORING} push", "A recipe. A flag beats the recipe, which beats the defaults."),
 )

@@ -38,7 +38,8 @@ def choices(key: str) -> list[str]:
 
 def generated_files() -> dict[str, str]:
     """Return the text of each generated file in `configs/`, by its name."""
-    flags = {name: {one.flag: one.help for one in options.of(name)} for name in ("run", "evaluate", "verify", "push")}
+    commands = ("run", "evaluate", "compare", "verify", "push")
+    flags = {name: {one.flag: one.help for one in options.of(name)} for name in commands}
     lines = [
         "# yaml-language-server: $schema=recipe.schema.json",
         "# Every setting and its default. `make configs` writes this file.",

@@ -15,7 +15,7 @@ from pipeline.core.records import Record
 from pipeline.recipe import values
 from pipeline.recipe.values import ANY_CASE, Text
 
-SCORING = "run evaluate verify"
+SCORING = "run evaluate verify compare"
 IMPORTING = "run verify"
 PUSHING = "run push"
 
@@ -29,7 +29,7 @@ class Fetch(Record):
     """Which weights of the source are released."""
 
     revision: Text | None = setting(
-        None, "The commit, tag or branch of the source. The default is main.", "--revision REV", SCORING
+        None, "The commit, tag or branch of the source. The default is main.", "--revision REV", "run evaluate verify"
     )
     weights: Annotated[Literal["raw", "ema", "best"], ANY_CASE] | None = setting(
         None,
@@ -185,6 +185,12 @@ class Publish(Record):
     pr: bool = setting(False, "Open a pull request, or update the open one.", "--pr/--no-pr", PUSHING)
     tag: values.Tag | None = setting(None, "Tag the release's commit. A tag is never moved.", "--tag T", PUSHING)
     replace: bool = setting(False, "Replace weights and other work that hubship did not publish.", "--replace", PUSHING)
+    allow_regression: bool = setting(
+        False,
+        "Replace a release by a significantly worse one, or one with other labels.",
+        "--allow-regression",
+        PUSHING,
+    )
     unnamed: bool = setting(False, "Protect the repo as if hubship had chosen its name.", "--unnamed", PUSHING)
     dry_run: bool = setting(False, "Write nothing to the Hub, and say what would change.", "--dry-run", PUSHING)
 

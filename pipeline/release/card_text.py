@@ -17,7 +17,7 @@ _MAX_ALIASES = 16  # Each can double what the metadata expands to.
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 _SNIPPET = re.compile(r"^```(?:python|js)\n.*?^```$", re.DOTALL | re.MULTILINE)
 _MODEL_NAME = re.compile(
-    r'(\bmodel=|^(?:const )?repo = |(?:from_pretrained|create_model)\(\s*)'
+    r"(\bmodel=|^(?:const )?repo = |(?:from_pretrained|create_model)\(\s*)"
     r'"(?:local-dir:|hf-hub:|\./)?((?:[^"\\\n]|\\.)+)"',
     re.MULTILINE,
 )

@@ -37,7 +37,12 @@ def of(facts: Facts) -> Rebuild:
     elif source.local and source.kind == "model" and not (source.repo or source.url):
         name = f"./{name}"  # The folder may be named after a tag.
     recipe = _recipe(facts.recipe, defaults)
-    flags = [*_gate_flags(facts, defaults), *_model_flags(facts, defaults), *task, ("--config", RECIPE if recipe else None)]
+    flags = [
+        *_gate_flags(facts, defaults),
+        *_model_flags(facts, defaults),
+        *task,
+        ("--config", RECIPE if recipe else None),
+    ]
     run = _command(["run", name, "--dry-run"], [("--revision", source.revision)], photos, flags)
     return Rebuild(run, recipe, evaluate)
 
@@ -55,7 +60,10 @@ def _command(start: list[str], *groups: _Flags) -> str:
 def _recipe(recipe: Recipe, defaults: Recipe) -> str | None:
     """Return the settings that the command has no flag for as YAML, if there are any."""
     keys = {*recipe.configure.preprocessing(), "input_shapes"}
-    export, usual = recipe.export.model_dump(mode="json", exclude={"formats", "max_drop", "latency"}), defaults.export.model_dump(mode="json")
+    export, usual = (
+        recipe.export.model_dump(mode="json", exclude={"formats", "max_drop", "latency"}),
+        defaults.export.model_dump(mode="json"),
+    )
     sections = {
         "configure": recipe.configure.model_dump(mode="json", include=keys, exclude_none=True),
         "export": {key: value for key, value in export.items() if value != usual[key]},

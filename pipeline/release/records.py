@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pipeline.core.records import Record
+from pipeline.evaluation.comparison.records import Paired
 
 
 class Destination(Record):
@@ -14,6 +15,7 @@ class Destination(Record):
     pr: bool
     tag: str | None
     replace: bool
+    allow_regression: bool
     dry_run: bool
     author: str | None  # whose open pull request may be updated; None where that is unknown
 
@@ -37,6 +39,16 @@ class Published(Record):
     tag: str | None = None
 
 
+class Succession(Record):
+    """How a release differs from the earlier one that it replaces."""
+
+    commit: str  # the one that holds the earlier release
+    comparison: Paired | None  # A is the earlier release, and B the new one
+    note: str | None  # why there is no comparison, or which shared photos it leaves out
+    breaking: tuple[str, ...]  # changes of the task or the labels, on which consumers' code relies
+    other: tuple[str, ...]
+
+
 class Changes(Record):
     """What a push does to a repo's files, or would do."""
 
@@ -44,6 +56,7 @@ class Changes(Record):
     added: tuple[str, ...]
     changed: tuple[str, ...]
     removed: tuple[str, ...]
+    succession: Succession | None = None  # set if the push replaces another release of hubship's
     refusal: str | None = None  # in a dry run, why the push would be refused
 
 

@@ -16,8 +16,16 @@ from pipeline.models.folders.timm_format import blueprint_of_tag
 from pipeline.models.records import Blueprint
 from pipeline.recipe import Configure
 from pipeline.recipe.values import PREPROCESSING
-from pipeline.sources import adapting, architectures, inferring, matching, model_arguments, recorded, timm_registry
-from pipeline.sources import hyperparameters
+from pipeline.sources import (
+    adapting,
+    architectures,
+    hyperparameters,
+    inferring,
+    matching,
+    model_arguments,
+    recorded,
+    timm_registry,
+)
 from pipeline.sources import torchvision_twins as twins
 from pipeline.sources.records import Assumption, Imported
 from pipeline.training import checkpoint, fitting

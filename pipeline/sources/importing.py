@@ -60,7 +60,8 @@ def import_checkpoint(
             "assumptions": imported.assumptions,
             "training": training,
             "logged": {name: value for name, pairs in series.items() for step, value in pairs if step == pick.step},
-            "hyperparameters": imported.hyperparameters or hyperparameters.beside(pick.path, is_download=not parent_run),
+            "hyperparameters": imported.hyperparameters
+            or hyperparameters.beside(pick.path, is_download=not parent_run),
             "base_model": imported.base_model,
             "from_folder": path.is_dir(),
             "curves": plot,

@@ -13,9 +13,9 @@ from pipeline.evaluation.records import Evaluated
 from pipeline.models.records import Configured
 from pipeline.release import card_options, folder, manifest, pictures
 from pipeline.release.card_contents import CardContents
-from pipeline.sources import timm_results
 from pipeline.release.facts import Facts
 from pipeline.release.records import Built
+from pipeline.sources import timm_results
 from pipeline.sources.records import Fetched
 from pipeline.stages import evaluate, evidence, fetch
 from pipeline.stages.state import State

@@ -54,7 +54,9 @@ def verdict(state: State) -> Gate | None:
     if not (evaluated := state.get(Evaluated)):
         return None
     published = timm_results.of(state.plan.source)
-    return statistics.gate(evaluated.score, state.plan.recipe.evaluate.expect_top1, published.top1 if published else None)
+    return statistics.gate(
+        evaluated.score, state.plan.recipe.evaluate.expect_top1, published.top1 if published else None
+    )
 
 
 def require_accuracy(state: State) -> None:

@@ -18,7 +18,7 @@ from pipeline.models.records import FormatChoice
 from pipeline.recipe import Recipe
 from pipeline.release import card_options, folder, pictures
 from pipeline.release.identity import Identity
-from pipeline.release.publishing import access, assumptions, publisher, rules
+from pipeline.release.publishing import access, assumptions, interface, publisher, rules, succession
 from pipeline.release.records import Destination
 from pipeline.sources import kinds, resolving
 from pipeline.sources.records import Origin
@@ -64,14 +64,14 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     snippets_load = target_repo.repo if target_repo else None
     if not (target_repo or "publish" in skipped or (target_repo := _default_destination(recipe, source.name, account))):
         skipped["publish"] = publisher.DRY_RUN
-    ours = Identity.of_source(source)
+    ours, outputs = Identity.of_source(source), interface.of_source(source, cache)
     audience: Audience = "private"
     if target_repo and pushing:
         files = [CARD, MANIFEST, *source.model_file_names(), *source.further_files()]
         files += [file for target in exports for file in target.files]
         files += [] if "evaluate" in skipped else [PREDICTIONS]
         files += pictures.names(source, scored="evaluate" not in skipped)
-        audience = _require_pushable(target_repo, account, ours, files)
+        audience = _require_pushable(target_repo, account, ours, files, outputs)
     notes = []
     if "card" not in skipped and (other := folder.other_release_in(path, ours)):
         notes.append(f"This replaces the local release of another source, {other}.")
@@ -174,7 +174,9 @@ def _default_destination(recipe: Recipe, name: str, account: access.Account) -> 
         return None
 
 
-def _require_pushable(target: Destination, account: access.Account, ours: Identity, files: list[str]) -> Audience:
+def _require_pushable(
+    target: Destination, account: access.Account, ours: Identity, files: list[str], outputs: interface.Interface
+) -> Audience:
     """Raise if the push of these files would be refused, and return who will see them."""
     head = destination.head(target.repo)
     rules.require_right_repo(target, head, ours, files)
@@ -187,6 +189,7 @@ def _require_pushable(target: Destination, account: access.Account, ours: Identi
         tagged = destination.head(target.repo, target.tag)
         if not (tagged and (there := Identity.in_manifest(tagged.manifest)) and ours.is_same_model(there)):
             raise rules.tag_taken(target.repo, target.tag, tagged)
+    succession.require_same_interface(target, head, outputs)
     return rules.audience(target, head)
 
 

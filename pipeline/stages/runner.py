@@ -14,6 +14,7 @@ from pipeline.hub import download
 from pipeline.recipe import Recipe
 from pipeline.release.publishing import publisher
 from pipeline.release.publishing.access import Account
+from pipeline.release.publishing.succession import RegressionError
 from pipeline.release.records import Built, Delivery
 from pipeline.stages import evaluate, evidence, preflight
 from pipeline.stages.records import ClassNames, Result
@@ -67,6 +68,8 @@ def attaching_the_result(state: State) -> Iterator[None]:
             yield
     except HubshipError as error:
         reached = state.adding(error.verified) if isinstance(error, VerificationError) else state
+        if isinstance(error, RegressionError):
+            reached = state.adding(Delivery(changes=error.changes))
         error.result = _result(reached, error)
         raise
 

@@ -90,6 +90,12 @@ class PullRequest:
     author: str
     commits: list
     status: str = "open"
+    comments: list = field(default_factory=list)  # the first is its description
+
+
+def _comment(pull, index):
+    data = {"edited": False, "hidden": False, "latest": {"raw": pull.comments[index]}}
+    return {"id": str(index), "type": "comment", "createdAt": _DATE, "author": {"name": pull.author}, "data": data}
 
 
 @dataclass
@@ -185,6 +191,8 @@ _ROUTES = (
     ("GET", _API + r"/refs", "refs"),
     ("POST", _API + r"/tag/(?P<revision>.+)", "tag"),
     ("GET", _API + r"/discussions", "discussions"),
+    ("GET", _API + r"/discussions/(?P<number>\d+)", "discussion"),
+    ("POST", _API + r"/discussions/(?P<number>\d+)/comment(?:/(?P<index>\d+)/edit)?", "comment"),
     ("POST", _API + r"/discussions/(?P<number>\d+)/status", "status"),
     ("GET", r"/actions/id-token", "identity"),
     ("POST", r"/oauth/token", "exchange"),
@@ -374,6 +382,7 @@ class _Handler(BaseHTTPRequestHandler):
                 del files[value["path"]]
         if self.query.get("create_pr"):
             pull = PullRequest(header["value"]["summary"], USER if self.token == WRITE_TOKEN else "[OIDC]", [])
+            pull.comments.append(header["value"].get("description", ""))
             sha = found.propose(pull, files)
             found.pulls.append(pull)
             url = f"{self.hub.url}/{repo}/discussions/{len(found.pulls)}"
@@ -405,6 +414,20 @@ class _Handler(BaseHTTPRequestHandler):
             for number, pull in enumerate(self.find(kind, repo).pulls, 1)
         ]
         return {"count": len(pulls), "start": 0, "discussions": pulls[::-1]}
+
+    def discussion(self, kind, repo, number):
+        pull = self.find(kind, repo).pulls[int(number) - 1]
+        listed = self.discussions(kind, repo)["discussions"][-int(number)]
+        events = [_comment(pull, index) for index in range(len(pull.comments))]
+        return listed | {"events": events, "changes": {"base": "refs/heads/main"}, "filesWithConflicts": []}
+
+    def comment(self, kind, repo, number, index):
+        pull, request = self.find(kind, repo).pulls[int(number) - 1], json.loads(self.body)
+        if index is None:
+            pull.comments.append(request["comment"])
+            return {"newMessage": _comment(pull, len(pull.comments) - 1)}
+        pull.comments[int(index)] = request["content"]
+        return {"updatedComment": _comment(pull, int(index))}
 
     def status(self, kind, repo, number):
         self.find(kind, repo).pulls[int(number) - 1].status = status = json.loads(self.body)["status"]

@@ -1,5 +1,7 @@
 """Pushes a release: inspects the repo, commits what is missing, and after any doubt inspects it again."""
 
+from dataclasses import replace
+
 from huggingface_hub import constants
 
 from pipeline.core.cache import Cache
@@ -9,7 +11,7 @@ from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.hub import client, destination, licences, upload
 from pipeline.hub.destination import Head
-from pipeline.release.publishing import access, assumptions, rules, update
+from pipeline.release.publishing import access, assumptions, description, rules, succession, update
 from pipeline.release.publishing.access import Account
 from pipeline.release.publishing.update import Update
 from pipeline.release.records import Changes, Delivery, Destination, Published
@@ -54,11 +56,21 @@ def _preview(release: Release, target: Destination, account: Account) -> Changes
 
 
 def _plan_commit(release: Release, target: Destination, main: Head | None) -> tuple[Head | None, int | None, Update]:
-    """Return the head to commit on, the number of the open pull request that it belongs to, and the commit."""
+    """Return the head to commit on, the number of the open pull request that it belongs to, and the commit.
+
+    The release is always compared with `main`, which is what consumers get and what a merge would replace.
+    """
     planned = update.plan(release, target.repo, main)
-    if main and target.pr and not planned.is_empty and (number := destination.pull_request(target.repo, target.author)):
+    if planned.is_empty:
+        return main, None, planned
+    compared = {"succession": succession.of(release, main)}
+    changes = planned.changes.model_copy(update=compared)
+    planned = replace(planned, changes=changes, description=description.markdown(changes))
+    if main and target.pr and (number := destination.pull_request(target.repo, target.author)):
         head = destination.head(target.repo, f"refs/pr/{number}")
-        return head, number, update.plan(release, target.repo, head)
+        on_top = update.plan(release, target.repo, head)
+        changes = on_top.changes.model_copy(update=compared)
+        return head, number, replace(on_top, changes=changes, description=planned.description)
     return main, None, planned
 
 
@@ -92,6 +104,7 @@ def _require_allowed(
         _tagged_commit(release, target.repo, target.tag, head.commit if planned.is_empty else None)
     if isinstance(card := planned.write.get(CARD), bytes) and card != accepted_card:
         destination.validate_card(card)
+    succession.require_no_regression(target, planned.changes)
 
 
 def _attempt(release: Release, target: Destination, sent: list[Update]) -> tuple[Published, Update]:
@@ -111,14 +124,20 @@ def _attempt(release: Release, target: Destination, sent: list[Update]) -> tuple
         raise ServiceError(f"{target.repo} disappeared during the push.", "Run the command again.")
     _require_allowed(release, target, head, planned, accepted_card)
 
-    commit = head.commit
+    commit, updates_pr = head.commit, pr_number
     if not planned.is_empty:
         sent.append(planned)
         opens_pr = target.pr and not pr_number
         message = (destination.PULL_REQUEST_PREFIX if opens_pr else "") + release.title
         revision = f"refs/pr/{pr_number}" if pr_number else None
         info = upload.commit(
-            head, planned.write, planned.changes.removed, message, revision=revision, create_pr=opens_pr
+            head,
+            planned.write,
+            planned.changes.removed,
+            message,
+            description=planned.description,
+            revision=revision,
+            create_pr=opens_pr,
         )
         commit, pr_number = info.oid, pr_number or info.pr_num
         # The parent commit does not stop a second pull request from being opened, and a slow earlier attempt
@@ -127,6 +146,9 @@ def _attempt(release: Release, target: Destination, sent: list[Update]) -> tuple
         if oldest and pr_number and oldest < pr_number:
             upload.close_pull_request(target.repo, pr_number, f"A duplicate of #{oldest}.")
             return _attempt(release, target, sent)
+
+    if updates_pr and sent:
+        _describe_again(target.repo, updates_pr, planned.description)
 
     url = f"{constants.ENDPOINT}/{target.repo}"
     return Published(
@@ -137,6 +159,14 @@ def _attempt(release: Release, target: Destination, sent: list[Update]) -> tuple
         changed=bool(sent),
         pull_request=pr_number,
     ), planned
+
+
+def _describe_again(repo: str, number: int, text: str) -> None:
+    """Make the description of an updated pull request that of its new release. The release is there either way."""
+    try:
+        upload.describe_pull_request(repo, number, text)
+    except ServiceError as error:
+        log.warning("The pull request's description is out of date; its last commit has the new one. %s", error.cause)
 
 
 def _tag(release: Release, published: Published, tag: str) -> Published:

@@ -20,6 +20,7 @@ class Update:
     changes: Changes
     foreign: list[str]  # other people's files and card edits that the commit would replace
     hashes: dict[str, str]  # the hash that each file of the release has after the commit
+    description: str = ""  # of the commit, and of its pull request
 
     @property
     def is_empty(self) -> bool:

@@ -1,0 +1,1 @@
+"""Compare two models photo by photo, from their `predictions.csv`. All but the report works without NumPy."""
