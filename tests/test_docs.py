@@ -86,8 +86,8 @@ def small(text):
     return re.sub(r"swin_(tiny|base)\w*(\.ms_\w+)?", lambda found: micro.NAME if found[2] else micro.BARE, text)
 
 
-# What needs a cluster or a large model is only parsed.
-_NOT_RUN = re.compile(r"--ray|darknet53|dinov3")
+# What needs a cluster or a large model is only parsed. `commands/test_compare.py` runs the birds.
+_NOT_RUN = re.compile(r"--ray|birds|darknet53|dinov3")
 
 
 @pytest.mark.parametrize(

@@ -98,6 +98,18 @@ def test_a_job_guards_a_repo_whose_name_it_worked_out(hub, actions, push, other_
 
 
 @needs_bash
+def test_a_job_changes_a_repo_s_labels_only_if_its_input_allows_that(hub, actions, push, other_release):
+    Path(".hubship").symlink_to(ROOT)
+    Path("r.yaml").write_text(f"source: {micro.NAME}")
+    push("--repo", "team/trees", folder=shutil.copytree(ROOT / "tests/release/stored/format-1-exports", "trees"))
+    shutil.copytree(other_release, ".release")
+    given = {"matrix.recipe": "r.yaml", "matrix.repo": "team/trees", "secrets.HF_TOKEN": WRITE_TOKEN}
+    step("release", "publish", given | {"inputs.allow-regression": "false"}, status=1)
+    assert "the labels change" in Path("summary").read_text()
+    assert step("release", "publish", given | {"inputs.allow-regression": "true"})["repo"] == "team/trees"
+
+
+@needs_bash
 def test_from_a_git_tag_to_a_tagged_commit_on_the_hub(hub, actions):
     micro.serve(hub, TINY, micro.randomised(TINY))
     recipe = f"source: {TINY}\nevaluate: {{dataset: samples, limit: 4, min_images: 4}}\npublish.repo: team/\n"

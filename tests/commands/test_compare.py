@@ -4,6 +4,7 @@ import base64
 import io
 import json
 import re
+import shlex
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -11,12 +12,14 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+import timm
+import torch
 from PIL import Image
 from scipy import stats
 
 import pipeline
 from pipeline.evaluation.comparison import report
-from tests.support import micro, outside, shapes, versions
+from tests.support import micro, outside, shades, shapes, versions
 from tests.support.versions import ENCODED, TINT, TINTS
 
 
@@ -194,3 +197,62 @@ def test_a_report_replaces_only_a_report_and_only_when_it_is_whole(command, micr
     monkeypatch.setattr(Path, "write_bytes", fill_the_disk)
     assert compare("report.html").status == 2
     assert {path: path.is_file() and path.read_bytes() for path in Path().iterdir()} == before
+
+
+def train(folder, photos, truths):
+    """Trains briefly on these labels, leaves a run as timm's script does, and returns its answers for `ENCODED`."""
+    torch.manual_seed(0)
+    model, pixels = timm.create_model("test_resnet", num_classes=4), shapes.pixels(photos)
+    shades.train(model, torch.utils.data.TensorDataset(pixels, torch.tensor(truths)), steps=20)
+    with torch.no_grad():
+        answers = np.array(sorted(TINTS))[model(shapes.pixels(ENCODED)).argmax(1)]
+    folder.mkdir(parents=True)
+    settings = {
+        "input_size": [3, 32, 32],
+        "crop_pct": 0.8,
+        "interpolation": "bilinear",
+        "mean": shades.MEAN,
+        "std": shades.STD,
+    }
+    (folder / "args.yaml").write_text(json.dumps({"model": "test_resnet", "class_map": "", **settings}))
+    (folder / "summary.csv").write_text(
+        f"epoch,train_loss,eval_top1\n0,1.0,{100 * np.mean(answers == np.array(TINTS)[TINT])}\n"
+    )
+    torch.save({"epoch": 0, "state_dict": model.state_dict()}, folder / "checkpoint-0.pth.tar")
+    return answers
+
+
+def test_the_manual_leads_from_a_stopped_push_to_a_pull_request(command, hub, token):
+    photos, truths = shapes.made(128, 0)
+    names, right = [TINTS[red + 2 * green] for red, green, _ in truths], np.array(TINTS)[TINT]
+    shapes.in_folders("birds/train", photos, names)
+    versions.dataset("single-label", "birds/val")
+    v1 = train(Path("runs/v1"), photos, [sorted(TINTS).index(name) for name in names])
+    v2 = train(Path("runs/v2"), photos, [sorted(TINTS).index(name.replace("green", "grey")) for name in names])
+    hub.namespaces.add("my-team")
+
+    lines = re.findall(r"^python -m pipeline (.*birds.*)", (outside.ROOT / "docs/comparing.md").read_text(), re.M)
+    runs = [command(*shlex.split(line, comments=True)) for line in lines]
+    assert [run.status for run in runs] == [0, 1, 0, 0], [run.stderr for run in runs]
+    released, stopped, compared, proposed = (run.json for run in runs)
+    assert "compare my-team/birds" in stopped["error"]["remedy"]
+    lost = set(np.flatnonzero((v1 == right) & (v2 != right)))
+    assert {
+        int(n) for n in re.findall(r"/(\d+)\.png", Page("report.html").text.partition("Photos that got better")[0])
+    } == lost
+    assert (compared["classes"][0]["name"], compared["confusions"][0]["taken_for"]) == ("green", "grey")
+    gate = proposed["changes"]["succession"]["comparison"]
+    assert gate == stopped["changes"]["succession"]["comparison"] == {name: compared[name] for name in gate}
+
+    repo = hub.repos["my-team/birds"]
+    assert (repo.head, f"{len(lost)} got worse" in repo.pulls[0].comments[0]) == (released["publish"]["commit"], True)
+    assert not re.search(r"\d\.png", repo.pulls[0].comments[0])
+    review = command("compare", "my-team/birds", "my-team/birds", "--revision-b", "refs/pr/1", "--dataset", "birds")
+    assert (review.json["photos"], command("verify", "my-team/birds").status) == (compared["photos"], 0)
+
+
+def test_an_audit_of_the_next_version_leads_to_a_comparison(command, other_release, micro_release, photo_folder):
+    audit = command("verify", other_release, "--against", micro_release, "--dataset", photo_folder).json
+    found = command(*shlex.split(re.search(r" (compare \S+ \S+ --dataset \S+)", audit["error"]["remedy"])[1])).json
+    assert (found["a"]["model"], found["a"]["top1_correct"], found["worse"] > 0) == (str(micro_release), 6, True)
+    assert all((found["classes"], found["photos"], 0 < found["p_value"] <= 1))
