@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import timm
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -27,15 +26,14 @@ def releases(tmp_path_factory):
     root, made = tmp_path_factory.mktemp("tasks"), {}
     (root / "recipe.yaml").write_text(shades.RECIPE)
     tagger = shapes.trained(3).state_dict()
-    rows = {"single-label": [1, 0], "binary": [0], "multi-label": [0, 1, 2]}
-    names = {"single-label": ["-green", "red"], "binary": ["plain", "red"], "multi-label": shapes.COLOURS}
+    heads = {"single-label": [[-1, 0, 0], [1, 0, 0]], "binary": [[1, 0, 0]], "multi-label": np.eye(3).tolist()}
+    names = {"single-label": ["-plain", "red"], "binary": ["plain", "red"], "multi-label": shapes.COLOURS}
     unequal = np.flatnonzero(TRUTHS[:, 0] | (np.arange(90) < 45))
     for task in TASKS:
-        state = (
-            {key: t[rows[task]] if key.startswith("fc.") else t for key, t in tagger.items()} if task in rows else {}
-        )
-        torch.manual_seed(0)
-        torch.save(state or timm.create_model("test_resnet", num_classes=0).state_dict(), root / f"{task}.pth")
+        state = {key: tensor for key, tensor in tagger.items() if not key.startswith("fc.")}
+        if task in heads:
+            state |= {key: torch.tensor(heads[task]).float() @ tagger[key] for key in ("fc.weight", "fc.bias")}
+        torch.save(state, root / f"{task}.pth")
         options = {"arch": "test_resnet", "config": root / "recipe.yaml"}
         if task in names:
             (root / f"{task}.json").write_text(json.dumps(names[task]))
