@@ -42,7 +42,7 @@ def test_a_new_target_is_written_checked_and_shown_on_the_card(extended, monkeyp
     assert "pt2/model.pt2" in json.loads((folder / "release.json").read_bytes())["files"]
 
     monkeypatch.chdir(folder.parent)
-    _, in_transformers, _, exported = cards.run_snippets((folder / "README.md").read_text())
+    _, in_transformers, *_, exported = cards.run_snippets((folder / "README.md").read_text())
     np.testing.assert_allclose(exported["output"], in_transformers["logits"][0], atol=2e-5)
 
 

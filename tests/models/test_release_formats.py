@@ -41,7 +41,8 @@ def test_a_pushed_timm_release_loads_from_the_hub_in_both_libraries(served, cli,
     card = hub.repos[f"{USER}/small"].files["README.md"].decode()
     assert f'"hf-hub:{USER}/small"' in card
     assert ModelCard(card).data.library_name == "timm"
-    by_pipeline, by_auto, by_timm, tuning = run_snippets(card)
+    by_pipeline, by_auto, by_timm, pooled, tuning = run_snippets(card)
+    assert pooled["embedding"].shape == (1, by_timm["model"].head_hidden_size)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     with torch.no_grad():
         wanted = model(transform(Image.open("photo.jpg"))[None])
@@ -200,7 +201,7 @@ def test_a_transformers_repo_is_released_again_with_its_labels_mended(cli, comma
     assert command("verify", run.json["folder"], "--against", micro.NAME).status == 0
     assert (
         len(run_snippets(Path(run.json["folder"], "README.md").read_text().replace('"theirs"', '"releases/theirs"')))
-        == 3
+        == 4
     )
 
 

@@ -6,15 +6,14 @@ import shutil
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import ModelCard
 from hypothesis import given
 from hypothesis import strategies as st
-from markdown_it import MarkdownIt
 
-from pipeline.release.card_text import escape
-from tests.support import micro, photos
-
-MARKDOWN = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+from pipeline.release.card_text import escape, paragraphs
+from tests.support import cards, micro, photos
+from tests.support.cards import MARKDOWN
 
 
 def card_of(run):
@@ -34,8 +33,22 @@ def test_metadata_and_figures(cli, photo_folder, claims_ten):
     assert results == [("imagefolder", "photos (local folder)", 50.0), ("imagefolder", "photos (local folder)", 75.0)]
     assert not re.search(r"null|!!python", card.data.to_yaml())
     assert "| Top-1 | 6 of 12 | 50.0% | 25.4% to 74.6% |" in card.text
-    assert "`(resized - 64) % 4 == 3`" in card.text
-    assert f"{run.json['verify']['max_logit_diff']:.1e} in fp32" in card.text
+
+
+def test_a_visitor_meets_the_sections_in_order_and_no_jargon(cli, photo_folder, claims_ten):
+    run = cli(micro.NAME, "--dataset", photo_folder, "--config", claims_ten)
+    card = cards.of(run)
+    titles = ["Accuracy", "Use it", "Files", "Classes", "Training", "Limits", "Citation"]
+    assert list(cards.sections(card)) == ["", *titles, "How this release was checked"]
+    assert not re.search(r"% 4|[0-9]e[+-][0-9]|fp64|seeded|audit|label2id inverts", re.sub("[0-9a-f]{16,}", "", card))
+    visible, folded = card.split("<details>")
+    assert [("Wilson" in part, "one pixel apart" in part) for part in (visible, folded)] == [(False,) * 2, (True,) * 2]
+    checks = cards.table(card, "What was checked")
+    assert [result for _, result, _ in checks] == ["passed"] * 5
+    assert float(checks[1][2]) == pytest.approx(run.json["verify"]["max_logit_diff"], rel=0.05)
+    folder = Path(run.json["folder"])
+    listed = {name for name, *_ in cards.table(card, "File")} | set(re.findall(r"\]\((\w+\.png)\)", card))
+    assert listed == {path.name for path in folder.iterdir()} - {"README.md"}
 
 
 def test_a_smoke_test_or_a_skip_claims_no_accuracy(cli, photo_folder):
@@ -47,7 +60,7 @@ def test_a_smoke_test_or_a_skip_claims_no_accuracy(cli, photo_folder):
 
 
 @pytest.mark.parametrize("pushed", [False, True])
-def test_the_snippets_run_as_written(pushed, cli, token, micro_release, monkeypatch, capsys):
+def test_the_snippets_run_as_written(pushed, cli, token, micro_model, micro_release, monkeypatch, capsys):
     run = cli(micro.NAME, "--skip", "evaluate", *(["--repo", "team/swin"] if pushed else ["--dry-run"]))
     snippets = blocks(card_of(run), "python")
     if not pushed:
@@ -63,7 +76,10 @@ def test_the_snippets_run_as_written(pushed, cli, token, micro_release, monkeypa
     assert lines[0].endswith(f"% {label}")
     assert lines[5] == label
     assert lines[6].endswith("(1, 64, 4, 4)]")
-    assert scopes[2]["model"].classifier.out_features == 2
+    assert scopes[3]["model"].classifier.out_features == 2
+    with torch.no_grad():
+        features = micro_model.forward_features(scopes[2]["inputs"].pixel_values)
+        torch.testing.assert_close(scopes[2]["embedding"], micro_model.forward_head(features, pre_logits=True))
 
 
 def test_the_cards_command_reproduces_the_release(cli, photo_folder, tmp_path):
@@ -117,3 +133,14 @@ def test_escaped_text_renders_as_itself_in_a_table(text):
     tokens = MARKDOWN.parse(f"| {escape(text)} | b |\n|---|---|\n")
     cell, _ = (token for token in tokens if token.type == "inline")
     assert [(child.type, child.content) for child in cell.children] == [("text", " ".join(text.split()))]
+
+
+@given(st.text("a1 \n=+-.)>#*_`<", min_size=1).filter(str.strip))
+def test_paragraphs_render_as_paragraphs_of_the_same_words(text):
+    tokens = MARKDOWN.parse(paragraphs(text))
+    parts = [child for token in tokens for child in token.children or ()]
+    assert {token.type for token in tokens} == {"paragraph_open", "inline", "paragraph_close"}
+    assert ({part.type for part in parts}, " ".join(part.content for part in parts)) == (
+        {"text"},
+        " ".join(text.split()),
+    )

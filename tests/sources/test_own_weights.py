@@ -88,7 +88,7 @@ def test_a_run_releases_the_weights_that_are_asked_for(source, asked, kind, epoc
     assert_is(run, net(epoch + 10 * (kind == "ema")))
     score = (logs.EMA if kind == "ema" else logs.RAW)[epoch]
     assert [run.json["training"][key] for key in ("weights", "step", "score")] == [kind, epoch, score]
-    assert f"**{kind.replace('ema', 'EMA')}** ones of epoch {epoch}" in card(run)
+    assert (f"saved at epoch {epoch}" in card(run), "moving average (EMA)" in card(run)) == (True, kind == "ema")
     assert "](curves.png)" in card(run)
     processor = json.loads(Path(run.json["folder"], "preprocessor_config.json").read_text())
     assert processor["size"] == {"shortest_edge": 73}  # the original loader's 256/224, and not timm's 71

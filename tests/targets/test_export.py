@@ -149,7 +149,7 @@ def test_every_family_exports(name, hub, tmp_path, capfd):
 def test_a_grayscale_vit_in_timms_format_works_by_its_snippets(hub, tmp_path):
     variants.saved(tmp_path / "model", *NATIVE["vit"][1:])
     result = pipeline.run("model", export="onnx,ncnn", skip=["evaluate"], format="timm", in_chans=1, out=".")
-    *_, in_timm, _, in_onnx, in_ncnn = cards.run_snippets((result.folder / "README.md").read_text())
+    *_, in_timm, _, _, in_onnx, in_ncnn = cards.run_snippets((result.folder / "README.md").read_text())
     for scope in (in_onnx, in_ncnn):
         np.testing.assert_allclose(scope["output"], in_timm["output"][0], atol=2e-5)
 

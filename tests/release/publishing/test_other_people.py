@@ -53,7 +53,7 @@ def test_a_maintainers_paragraphs_metadata_and_files_survive_new_weights(push, h
 def test_a_card_from_before_the_first_release_survives_below_ours(push, hub, other_release):
     repo = hub.add(REPO, {"README.md": b"---\n# a note\ntags: ours\nlanguage: en\n---\n# Soon\n\nWeights follow.\n"})
     assert push().status == push(folder=other_release).status == 0
-    assert card(repo).text.endswith("```\n\n# Soon\n\nWeights follow.\n")
+    assert card(repo).text.endswith("</details>\n\n# Soon\n\nWeights follow.\n")
     assert (card(repo).data.language, card(repo).data.tags) == ("en", ["vision", "swin", "hubship", "ours"])
     assert b"# a note" in repo.files["README.md"]
 

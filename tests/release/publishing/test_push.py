@@ -34,7 +34,7 @@ def test_a_push_gives_the_bytes_of_a_run_and_leaves_the_folder_alone(built_for, 
     repo = hub.repos["team/swin"]
     assert (run.status, run.json["publish"]["commit"], len(repo.commits), repo.private) == (0, repo.head, 2, True)
     assert (contents(folder), is_whole(repo.files)) == (before, True)
-    assert repo.files["README.md"].count(b'"team/swin"') == 4
+    assert repo.files["README.md"].count(b'"team/swin"') == 6
     assert not cli(micro.NAME, "--skip", "evaluate", "--repo", "team/swin").json["publish"]["changed"]
 
 
