@@ -8,6 +8,7 @@ import yaml
 
 from pipeline.release import card_text
 from pipeline.release.card_text import Outline
+from pipeline.release.publishing import card_layout
 
 MAX_LINES = 20_000  # comparing takes quadratic time at worst
 _RESULTS = "model-index"
@@ -107,6 +108,7 @@ def _merge_lines(base: list[str], theirs: list[str], ours: list[str], conflicts:
             after[line] = kept[line] + 1 if line in kept else new_end
 
     # Replay their edits on our lines, except where we changed the same lines.
+    their_layout, our_layout = card_layout.Layout(theirs), card_layout.Layout(ours)
     dropped: set[int] = set()
     inserted: dict[int, list[str]] = defaultdict(list)
     for kind, start, end, their_start, their_end in _diff(base, their_digests):
@@ -115,8 +117,13 @@ def _merge_lines(base: list[str], theirs: list[str], ours: list[str], conflicts:
         text = theirs[their_start:their_end]
         if any(text) and any(line not in kept and base[line] != blank for line in range(start, end)):
             conflicts.append(f"the edited line {next(filter(None, text))[:60]!r}")
+        elif kind == "insert":
+            index, text = card_layout.place(their_layout, their_start, their_end, our_layout, after[end - 1])
+            inserted[index] += text
         else:
-            dropped.update(kept[line] for line in range(start, end) if line in kept)
+            found = [kept[line] for line in range(start, end) if line in kept]
+            is_whole = len(found) == end - start == found[-1] - found[0] + 1 if found else False
+            dropped.update(found if text else card_layout.removable(our_layout, found, is_whole=is_whole))
             inserted[after[end - 1]] += text
     merged = []
     for index in range(len(ours) + 1):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 import yaml
 from hypothesis import given
@@ -5,6 +7,7 @@ from hypothesis import strategies as st
 
 from pipeline.release import card_text
 from pipeline.release.publishing.card_merge import merge
+from tests.support import cards
 
 
 def card(lines=("# Title",), **metadata):
@@ -96,3 +99,41 @@ values = st.recursive(
 def test_whatever_the_repo_holds_our_text_is_published(theirs):
     content, _ = merge(None, theirs, card(**{"model-index": results(2)}))
     assert card_text.split(content).lines[0] == "# Title"
+
+
+ADDITIONS = ["Ask us *first*.", "## Ethics\n\nAsk us first.", "Try this:\n\n```python\nprint(1)\n```"]
+
+
+@pytest.fixture
+def layouts(other_release):
+    """A stored card of the first layout, and one of today's."""
+    old = (Path(__file__).parents[1] / "stored" / "format-1" / "README.md").read_bytes()
+    return old, (other_release / "README.md").read_bytes()
+
+
+@pytest.mark.parametrize("addition", ADDITIONS)
+def test_what_they_added_anywhere_in_an_old_card_stays_whole_and_visible_in_the_new_layout(addition, layouts):
+    old, new = layouts
+    header, _, lines = card_text.split(old)
+    gaps = [n for n, is_code in enumerate(card_text.in_code(lines)) if not (lines[n] or is_code)]
+    ours = cards.top_blocks(new)
+    for gap in [*gaps, len(lines)]:
+        theirs = card_text.join(header, [*lines[:gap], "", *addition.split("\n"), *lines[gap:]])
+        content, clashes = merge(card_text.outline(old), theirs, new)
+        blocks, added = cards.top_blocks(content), cards.top_blocks(addition.encode())
+        start = blocks.index(added[0])
+        assert (clashes, blocks[start : start + len(added)]) == ([], added), gap
+        assert blocks[:start] + blocks[start + len(added) :] == ours, gap
+        assert not any(block.startswith("<details>") for block in blocks[:start]) or "</details>" in blocks[:start]
+        section = next((line for line in reversed(lines[:gap]) if line.startswith("## ")), None)
+        if section in ours and not addition.startswith("#") and gap < len(lines):
+            assert next(block for block in reversed(blocks[:start]) if block.startswith("## ")) == section
+
+
+def test_a_section_that_they_removed_from_an_old_card_breaks_no_block_of_the_new_one(layouts):
+    old, new = layouts
+    header, _, lines = card_text.split(old)
+    starts = card_text.section_starts(lines)
+    for start, end in zip(starts, [*starts[1:], len(lines)], strict=True):
+        content, _ = merge(card_text.outline(old), card_text.join(header, lines[:start] + lines[end:]), new)
+        assert set(cards.top_blocks(content)) <= set(cards.top_blocks(new)), lines[start]
