@@ -12,6 +12,7 @@ from pipeline.core.records import Record
 # Do not reword this: cards in existing release folders contain it, and `for_repo` must find it to remove it.
 LOCAL_HINT = "Run these from the directory that holds this folder."
 SCORING_HINT = "To measure the score again with hubship:"  # Nor this: `for_repo` finds the command below it.
+UNTRAINED = "**The head is untrained: its answers mean nothing until it is fine-tuned.**"
 
 _MAX_ALIASES = 16  # Each can double what the metadata expands to.
 _HEADER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)

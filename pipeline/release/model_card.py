@@ -63,6 +63,7 @@ def render(contents: CardContents, repo: str | None) -> bytes:
         source_kind=kinds.known()[facts.source.kind],
         rebuild=rebuilding.of(facts),
         local_hint=card_text.LOCAL_HINT,
+        untrained_warning=card_text.UNTRAINED,
         scoring_hint=card_text.SCORING_HINT,
     )
     text = "\n".join(card_text.without_extra_blanks(text.split("\n")))

@@ -40,7 +40,17 @@ def render(text: str, contents: CardContents, standard: str) -> str:
                 raise ValueError(f"it gives over {MAX_CHARACTERS:,} characters")
     except Exception as error:  # An expression can raise any type.
         raise InputError(f"The card's template cannot be rendered: {str(error)[:300]}.", _REMEDY) from None
-    return "".join(pieces)
+    return _with_what_must_be_said("".join(pieces), contents, variables["sections"])
+
+
+def _with_what_must_be_said(text: str, contents: CardContents, sections: dict[str, str]) -> str:
+    """Add a score that the template left out, or gave without its warning. `verify` looks for it on the card."""
+    facts, accuracy = contents.facts, sections.get("Accuracy", "")
+    warnings = [line for line in accuracy.split("\n") if line.startswith("**")]
+    wanted = [f"{facts.score.figures()[0][1].value:.1f}%", *warnings] if facts.score else []
+    if not all(words in text for words in wanted):
+        text = f"{text.rstrip()}\n\n{accuracy}"
+    return f"{card_text.UNTRAINED}\n\n{text}" if facts.source.untrained and card_text.UNTRAINED not in text else text
 
 
 def _variables(contents: CardContents, standard: str) -> dict[str, Any]:

@@ -224,7 +224,8 @@ def test_an_adapter_on_the_hub_follows_its_bases_commit(cli, hub):
     hub.add("them/adapter", files_of("adapter"))
     # The adapter has its own head, to which the names of the base need not apply.
     assert_is(run := cli("them/adapter"), model, pixels(own_processor()), ["LABEL_0", "LABEL_1", "LABEL_2"])
-    assert "c" * 40 in Path(run.json["folder"], "README.md").read_text()
+    assert "c" * 40 in (card := Path(run.json["folder"], "README.md").read_text())
+    assert ("base_model: them/base\n" in card, "| LoRA rank |" in card) == (True, True)
     hub.add("them/base", files_of("base"), sha="d" * 40)
     assert "d" * 40 in Path(cli("them/adapter").json["folder"], "README.md").read_text()
     assert assumed("them/adapter")["mean"] == [0.1, 0.2, 0.3]
