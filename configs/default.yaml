@@ -60,6 +60,7 @@ publish:
   public: null          # A new repo is private unless public is asked for. Private refuses a public repo.
   pr: false             # Open a pull request, or update the open one.
   tag: null             # Tag the release's commit. A tag is never moved.
+  collection: null      # Add the repo to the Hub collection with this title or slug.
   replace: false        # Replace weights and other work that hubship did not publish.
   allow_regression: false # Replace a release by a significantly worse one, or one with other labels.
   unnamed: false        # Protect the repo as if hubship had chosen its name.

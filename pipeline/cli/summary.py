@@ -177,6 +177,8 @@ def _release_rows(result: Result) -> Rows:
         tagged = f"; tagged {published.tag}" if published.tag else ""
         about = f"{visibility}; {state} {published.commit[:12]}{tagged}; read back and verified"
         yield "proposed" if published.pull_request else "published", f"{published.url} ({about})"
+        if published.collection:
+            yield "listed", published.collection
     elif result.changes and result.ok:
         yield from _dry_run_rows(result.changes)
     if result.ok:

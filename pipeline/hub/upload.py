@@ -104,3 +104,20 @@ def describe_pull_request(repo: str, number: int, description: str) -> None:
             api.edit_discussion_comment(repo, number, ours.id, description)
 
     client.call(f"describe a pull request of {repo}", request)
+
+
+def create_collection(namespace: str, title: str, *, private: bool) -> str:
+    """Return the slug of the collection with this title. If it already exists, leave it as it is."""
+
+    def request() -> str:
+        return client.writer().create_collection(title, namespace=namespace, private=private, exists_ok=True).slug
+
+    return client.call(f"create the collection {title!r} of {namespace}", request)
+
+
+def add_to_collection(slug: str, repo: str) -> str:
+    """Add a model to a collection unless it is there already, and return the collection's address."""
+    return client.call(
+        f"add {repo} to the collection {slug}",
+        lambda: client.writer().add_collection_item(slug, repo, "model", exists_ok=True).url,
+    )

@@ -184,6 +184,9 @@ class Publish(Record):
     )
     pr: bool = setting(False, "Open a pull request, or update the open one.", "--pr/--no-pr", PUSHING)
     tag: values.Tag | None = setting(None, "Tag the release's commit. A tag is never moved.", "--tag T", PUSHING)
+    collection: Text | None = setting(
+        None, "Add the repo to the Hub collection with this title or slug.", "--collection TITLE", PUSHING
+    )
     replace: bool = setting(False, "Replace weights and other work that hubship did not publish.", "--replace", PUSHING)
     allow_regression: bool = setting(
         False,

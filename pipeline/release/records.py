@@ -14,6 +14,7 @@ class Destination(Record):
     public: bool | None  # With None, a new repo is private and an existing one may be either.
     pr: bool
     tag: str | None
+    collection: str | None = None
     replace: bool
     allow_regression: bool
     dry_run: bool
@@ -37,6 +38,7 @@ class Published(Record):
     changed: bool  # False where the repo already held this release
     pull_request: int | None = None
     tag: str | None = None
+    collection: str | None = None  # the address of the one that the repo is in
 
 
 class Succession(Record):

@@ -144,6 +144,7 @@ class Hub:
 
     def reset(self):
         self.repos = {}  # a dataset's key starts with "datasets/"
+        self.collections = {}  # by slug
         self.objects = {}
         self.xet = xet.Store()
         self.moved = {}  # a repo's old name to its new one
@@ -177,6 +178,9 @@ _API = r"/api/(?P<kind>models|datasets)/" + _REPO
 _ROUTES = (
     ("GET", r"/api/whoami-v2", "whoami"),
     ("POST", r"/api/repos/create", "create"),
+    ("POST", r"/api/collections", "create_collection"),
+    ("GET", r"/api/collections/(?P<slug>[^/]+/[^/]+)", "collection"),
+    ("POST", r"/api/collections/(?P<slug>[^/]+/[^/]+)/items", "collect"),
     ("POST", r"/api/validate-yaml", "validate"),
     ("GET", _API + r"(?:/revision/(?P<revision>.+))?", "info"),
     ("GET", _API + r"/tree/(?P<revision>[^/]+)", "tree"),
@@ -290,6 +294,31 @@ class _Handler(BaseHTTPRequestHandler):
             repo, {".gitattributes": b"*.safetensors filter=lfs\n"}, private=request["visibility"] == "private"
         )
         return {"url": f"{self.hub.url}/{repo}"}
+
+    def create_collection(self):
+        request = json.loads(self.body)
+        owner, title = request["namespace"], request["title"]
+        slug = f"{owner}/{re.sub('[^a-z0-9]+', '-', title.lower())}-{sha256(title.encode())[:24]}"
+        self.require_write(slug)
+        if slug in self.hub.collections:
+            raise RefusalError(409, body={"slug": slug})
+        self.hub.collections[slug] = {"title": title, "owner": owner, "private": request["private"], "models": []}
+        return self.collection(slug)
+
+    def collection(self, slug):
+        if not (found := self.hub.collections.get(slug)):
+            raise RefusalError(404, message="Collection not found")
+        items = [{"_id": str(n), "id": repo, "type": "model", "position": n} for n, repo in enumerate(found["models"])]
+        return found | {"slug": slug, "items": items, "lastUpdated": _DATE, "position": 0, "theme": "", "upvotes": 0}
+
+    def collect(self, slug):
+        self.require_write(slug)
+        models, repo = self.collection(slug)["models"], json.loads(self.body)["item"]["id"]
+        self.find("models", repo)
+        if repo in models:
+            raise RefusalError(409)
+        models.append(repo)
+        return self.collection(slug)
 
     def validate(self):
         if errors := [{"message": error} for error in card_errors(json.loads(self.body)["content"])]:

@@ -44,6 +44,8 @@ def locate(settings: Publish, name: str, user: Account) -> Destination:
         raise InputError(f"{repo} is not a valid name for a repo on the Hub.", "Give --repo NS/NAME.")
     if (trusted := credentials.trusted_repo()) and trusted.lower() != repo.lower() and not settings.dry_run:
         raise InputError(f"HF_OIDC_RESOURCE is {trusted}, so its token cannot write to {repo}.", "Make them the same.")
+    if trusted and settings.collection and not settings.dry_run:
+        raise InputError("A trusted publisher's token cannot write to a collection.", "Use HF_TOKEN, or no collection.")
     # A trusted publisher has no user account to look up.
     author = user()["name"] if settings.pr and not trusted and client.has_write_credentials() else None
     log.info("destination: %s", repo)

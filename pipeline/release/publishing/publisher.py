@@ -11,7 +11,7 @@ from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.hub import client, destination, licences, upload
 from pipeline.hub.destination import Head
-from pipeline.release.publishing import access, assumptions, description, rules, succession, update
+from pipeline.release.publishing import access, assumptions, collection, description, rules, succession, update
 from pipeline.release.publishing.access import Account
 from pipeline.release.publishing.update import Update
 from pipeline.release.records import Changes, Delivery, Destination, Published
@@ -35,6 +35,7 @@ def deliver(release: Release, target: Destination, cache: Cache, account: Accoun
     cache.step("read-back", key, Record, lambda work: _read_back(published, applied.hashes))
     if target.tag:
         published = _tag(release, published, target.tag)
+    published = collection.add(published, target)
     return Delivery(changes=sent[-1].changes if sent else applied.changes, published=published)
 
 
