@@ -54,8 +54,8 @@ class Facts:
         is_within = root and path.exists() and root.resolve() in path.resolve().parents
         if not (root and is_within and self.sample):
             return path.name
-        # The command on the card names the dataset's folder, so its classes lie below that name.
-        below, dataset = path.resolve().relative_to(root.resolve()), self.sample.dataset.option
-        if all(map(layout.is_usual_split, below.parts)) and dataset == f"./{root.name}":
+        below = path.resolve().relative_to(root.resolve())
+        is_public = all(map(layout.is_usual_split, below.parts[:-1] if path.is_file() else below.parts))
+        if is_public and self.sample.dataset.option == f"./{root.name}":  # The card's command names that folder too.
             return f"{root.name}/{below.as_posix()}"
-        return path.name if layout.is_usual_split(path.name) else "labels"
+        return path.name if is_public or layout.is_usual_split(path.name) else "labels"

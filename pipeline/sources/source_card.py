@@ -76,15 +76,14 @@ def parse(markdown: str) -> Credits:
 
 def _passages(root: SyntaxTreeNode) -> Iterator[tuple[str | None, Passage]]:
     """Yield each paragraph with its list, and the heading above it. That is None for the card's opening."""
-    heading = None
-    for node in root.children:
-        follows = node.next_sibling
+    heading, nodes = None, root.children
+    for before, node, follows in zip([None, *nodes], nodes, [*nodes[1:], None], strict=False):
         if node.type == "heading":
-            heading = _plain(node) if node.previous_sibling else None
+            heading = _plain(node) if before else None
         elif node.type == "paragraph" and (text := _plain(node)):
             points = _points(follows) if follows and follows.type.endswith("_list") else []
             yield heading, Passage(text=text, points=tuple(points))
-        elif node.type.endswith("_list") and node.previous_sibling and node.previous_sibling.type == "heading":
+        elif node.type.endswith("_list") and before and before.type == "heading":
             yield heading, Passage(text=heading or "", points=tuple(_points(node)))
 
 
@@ -101,7 +100,7 @@ def _papers(root: SyntaxTreeNode) -> dict[str, str]:
         return papers
     is_credit = True  # Further down, a link may as well lead to a dataset's or a rival's paper.
     for node in root.children:
-        if node.type == "heading" and node.previous_sibling:
+        if node.type == "heading" and node is not root.children[0]:
             is_credit = bool(re.search(r"(?i)citation|documents|papers", _plain(node)))
         for link in (inner for inner in node.walk() if is_credit and inner.type == "link"):
             if _ARXIV.match(address := str(link.attrs["href"])):

@@ -38,7 +38,7 @@ def measured(state: State, each: Sequence[Exported]) -> Exports:
         paired = _paired(state, reference, _score_export(state, export, each)) if reference else _Paired()
         changes: dict[str, object] = {"metrics": paired.metrics}
         if target.is_lossy:
-            # Without a score, the export's own check has bounded the loss by the answers that are expected to change.
+            # Without a score, the export's own check has estimated the loss from the errors and the close calls.
             drop, limit = check.drop if paired.drop is None else paired.drop, state.plan.recipe.export.max_drop
             changes |= {"drop": drop, "max_drop": limit, "ok": drop is not None and drop <= limit}
         judged.append(export.model_copy(update={"check": check.model_copy(update=changes)}))

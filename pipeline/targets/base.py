@@ -57,6 +57,7 @@ class Budget(NamedTuple):
 
     task: Task
     max_drop: float  # in points of the task's leading metric
+    scored_photos: int  # on which the loss will be measured
     calibration: Sequence[ndarray]  # the model's input for photos that are not scored
 
 

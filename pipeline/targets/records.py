@@ -24,7 +24,7 @@ class ExportCheck(Record):
     bytes: int | None = None
     method: str | None = None
     metrics: dict[str, float] = Field(default_factory=dict)  # on the scored photos, if there are any
-    drop: float | None = None  # the points that a lossy export loses or, without a score, is expected to lose at most
+    drop: float | None = None  # the points that a lossy export loses or, without a score, is expected to lose
     max_drop: float | None = None
     latency_ms: float | None = None  # of one photo on this machine, so it is no part of a release
 
@@ -43,7 +43,7 @@ class ExportCheck(Record):
         if self.changed is not None:
             results.append(f"{self.changed} answers changed")
         if self.drop is not None:
-            loses = "loses" if self.metrics else "is expected to lose at most"
+            loses = "loses" if self.metrics else "is expected to lose"
             results.append(f"it {loses} {max(0, self.drop):.2g} points, where {self.max_drop:g} is allowed")
         method = f" ({self.method})" if self.method and self.drop is not None else ""
         return f"{self.storage} in {self.runtime}{method}, on {images}: {'; '.join(results)}"

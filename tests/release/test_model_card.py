@@ -30,7 +30,8 @@ def test_metadata_and_figures(cli, photo_folder, claims_ten):
     assert (card.data.license, card.data.base_model) == ("mit", f"timm/{micro.NAME}")
     assert (card.data.library_name, card.data.pipeline_tag) == ("transformers", "image-classification")
     results = [(result.dataset_type, result.dataset_name, result.metric_value) for result in card.data.eval_results]
-    assert results == [("imagefolder", "photos (local folder)", 50.0), ("imagefolder", "photos (local folder)", 75.0)]
+    # The third is the balanced score: one of the seven classes is right.
+    assert results == [("imagefolder", "photos (local folder)", value) for value in (50, 75, round(100 / 7, 3))]
     assert not re.search(r"null|!!python", card.data.to_yaml())
     assert "| Top-1 | 6 of 12 | 50.0% | 25.4% to 74.6% |" in card.text
 

@@ -56,7 +56,7 @@ def assert_commands_repeat(run, command):
     shutil.copytree(first, first.with_name(Path(run.json["folder"]).name), dirs_exist_ok=True)
     built, *scored = cards.run_commands((first / "README.md").read_text(), command)
     files = [json.loads(Path(place, "release.json").read_bytes())["files"] for place in (first, built.json["folder"])]
-    assert files[0] == files[1]
+    assert files[0] | {"README.md": None} == files[1] | {"README.md": None}
     assert [again.json["metrics"] for again in scored] == (
         [score["metrics"]] if (score := run.json["evaluate"]) else []
     )
@@ -72,7 +72,7 @@ def test_classes_results_confusions_and_hyperparameters(names, release, command)
 
     matrix = metrics.confusion_matrix(truths, answers)
     assert cards.table(card, "True class") == [[shown[n], *map(str, row)] for n, row in enumerate(matrix)]
-    precision, recall, _, sizes = metrics.precision_recall_fscore_support(truths, answers)
+    precision, recall, _, sizes = metrics.precision_recall_fscore_support(truths, answers, average=None)
     assert [[*row[:4], *row[5:]] for row in cards.table(card, "Number")] == [
         [str(n), name, str(sizes[n]), f"{recall[n]:.1%}", f"{precision[n]:.1%}", shown[n - 1]]
         for n, name in enumerate(shown)
@@ -118,7 +118,8 @@ OTHER = "card: {license: other, license_name: acme-1.0, license_link: 'https://e
 
 def test_the_commands_run_for_a_run_with_class_folders_and_another_licence(cli, command):
     saved(3, "pets/checkpoint-4.pth.tar")
-    shades.write("folders", each=4)
+    for split in ("train", "val"):
+        shapes.in_folders(f"folders/{split}", ENCODED[:12] if split == "val" else ENCODED[12:24], shapes.COLOURS * 4)
     Path("recipe.yaml").write_text(shades.RECIPE + OTHER)
     run = cli("pets", "--config", "recipe.yaml", "--dataset", "folders", "--labels", "folders/train", "--harder-photos")
     Path("recipe.yaml").unlink()

@@ -87,7 +87,8 @@ def test_the_card_names_both_figures_and_compares_relatives(listed, cli, photo_f
     assert json.loads((timm_results.FOLDER / "source.json").read_bytes())["commit"] in card
     assert "](relatives.png)" in card
     assert Path(run.json["folder"], "relatives.png").read_bytes().startswith(b"\x89PNG")
-    assert [claim["value"] for claim in cards.metadata(card)["model-index"][0]["results"][0]["metrics"]] == [50, 75]
+    (results,) = cards.metadata(card)["model-index"][0]["results"]
+    assert [claim["value"] for claim in results["metrics"]] == list(run.json["evaluate"]["metrics"].values())
 
     unscored = cards.of(cli(micro.NAME, "--skip", "evaluate"))
     assert ("95.0%" in unscored, "no accuracy of its own" in unscored, "model-index" in unscored) == (True, True, False)

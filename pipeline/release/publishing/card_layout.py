@@ -6,6 +6,7 @@ paragraph could land within a snippet, and a removed section could take lines ou
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from pipeline.release import card_text
 
@@ -41,7 +42,7 @@ class Layout:
     def blocks(self) -> Iterator[range]:
         """Yield each paragraph, table and snippet, with the blank line after it."""
         starts = [n for n, line in enumerate(self.lines) if line and self.is_gap(n)]
-        return map(range, starts, [*starts[1:], len(self.lines)])
+        return (range(*ends) for ends in pairwise([*starts, len(self.lines)]))
 
 
 def removable(ours: Layout, lines: list[int], *, is_whole: bool) -> list[int]:

@@ -67,7 +67,7 @@ class Exporter:
         """Make a lossy export in `work` from one that has passed its check, and compare it on the photos."""
         assert self._sample
         photos = self._pixels(calibration, calibration.size, "photos for calibration") if calibration else ()
-        budget = Budget(self._task, max_drop, [pixels.numpy() for pixels in photos])
+        budget = Budget(self._task, max_drop, self._sample.size, [pixels.numpy() for pixels in photos])
         folder = work if target.files else base.folder
         (folder / target.main_file).parent.mkdir(exist_ok=True)
         with explaining(target):
@@ -75,7 +75,7 @@ class Exporter:
             timed = target.outputs(self._verified.model, self._task, folder, self._encoded(self._sample, self._limit))
         found = self._compare_outputs(timed.outputs) if timed else self._compare_final_files(target, folder)
         exported = self._record(target, work, folder, found, storage, method, self._sample, timed and timed.latency_ms)
-        expected = estimate.changed_answers(self._task.activation or "cosine", *found.outputs)
+        expected = estimate.expected_loss(self._task.activation or "cosine", *found.outputs)
         check = exported.check.model_copy(update={"drop": round(expected, 3)})
         return exported.model_copy(update={"check": check})
 

@@ -36,7 +36,7 @@ def test_a_maintainers_paragraphs_metadata_and_files_survive_new_weights(push, h
     assert (merged.data.tags[-1], merged.data["widget"], len(merged.data.eval_results)) == (
         "medical",
         edited.data["widget"],
-        2,
+        3,
     )
 
     push("--repo", "team/clean", folder=other_release)

@@ -36,6 +36,11 @@ def allowed_changes(kind: Kind, max_drop: float, scored_photos: int) -> float:
     return min(allowed, max_drop) if kind == "cosine" else allowed
 
 
+def expected_loss(kind: Kind, original: np.ndarray, smaller: np.ndarray) -> float:
+    """Return the points that a score is expected to drop by, where there are no labels to measure that."""
+    return changed_answers(kind, original, smaller) * (1 if kind == "cosine" else _LOST_SHARE - _GAINED_SHARE)
+
+
 def changed_answers(kind: Kind, original: np.ndarray, smaller: np.ndarray) -> float:
     """Return the percentage of answers that are expected to change on other photos.
 
