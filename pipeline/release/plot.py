@@ -63,7 +63,7 @@ def relatives(path: Path, standing: Standing) -> File:
         axes.set_xscale("log", base=2)
         axes.xaxis.set_major_formatter("{x:g}")
         axes.grid(alpha=0.25)
-        axes.legend(loc="lower right", frameon=False, reverse=True)
+        axes.legend(loc="best", framealpha=0.9, reverse=True)
         axes.set_title("Accuracy on ImageNet-1k validation, as timm publishes it", fontsize=10)
     return File.at(path)
 

@@ -60,10 +60,8 @@ def _command(start: list[str], *groups: _Flags) -> str:
 def _recipe(recipe: Recipe, defaults: Recipe) -> str | None:
     """Return the settings that the command has no flag for as YAML, if there are any."""
     keys = {*recipe.configure.preprocessing(), "input_shapes"}
-    export, usual = (
-        recipe.export.model_dump(mode="json", exclude={"formats", "max_drop", "latency"}),
-        defaults.export.model_dump(mode="json"),
-    )
+    export = recipe.export.model_dump(mode="json", exclude={"formats", "max_drop", "latency"})
+    usual = defaults.export.model_dump(mode="json")
     sections = {
         "configure": recipe.configure.model_dump(mode="json", include=keys, exclude_none=True),
         "export": {key: value for key, value in export.items() if value != usual[key]},
