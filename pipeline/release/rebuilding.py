@@ -37,13 +37,9 @@ def of(facts: Facts) -> Rebuild:
     elif source.local and source.kind == "model" and not (source.repo or source.url):
         name = f"./{name}"  # The folder may be named after a tag.
     recipe = _recipe(facts.recipe, defaults)
-    flags = [
-        *_gate_flags(facts, defaults),
-        *_model_flags(facts, defaults),
-        *task,
-        ("--config", RECIPE if recipe else None),
-    ]
-    run = _command(["run", name, "--dry-run"], [("--revision", source.revision)], photos, flags)
+    of_the_run = [("--revision", source.revision), ("--config", RECIPE if recipe else None)]
+    of_the_model = _model_flags(facts, defaults) + task
+    run = _command(["run", name, "--dry-run"], of_the_run, photos, _gate_flags(facts, defaults), of_the_model)
     return Rebuild(run, recipe, evaluate)
 
 

@@ -16,7 +16,7 @@ from pipeline.checks import tracing
 from pipeline.models import families, timm_model
 from pipeline.models.families.structure import NotRepresentableError
 from pipeline.models.records import Blueprint
-from tests.support import outside, variants
+from tests.support import cards, outside, variants
 from tests.support.variants import NATIVE
 
 
@@ -66,6 +66,19 @@ def test_a_release_gives_timms_answers_and_every_probe_point_exists(name, releas
     torch.testing.assert_close(got, wanted, rtol=0, atol=1e-5 * wanted.abs().max().item())
     assert len(places) >= 4
     assert reached[0] == reached[1] == {tracing.OUTPUT, *(place.name for place in places)}
+
+
+@pytest.mark.parametrize("name", NATIVE)
+def test_the_cards_pooled_embedding_is_what_timms_head_reads(name, released, tmp_path, monkeypatch):
+    model, _, _, result = released(name)
+    monkeypatch.chdir(tmp_path)
+    card = (result.folder / "README.md").read_text().replace(f'"{result.folder.name}"', json.dumps(str(result.folder)))
+    snippets = [snippet for snippet in cards.code(card, "python") if "Identity" in snippet]
+    assert len(snippets) == (result.task == "single-label")
+    for scope in cards.run_snippets("".join(f"```python\n{snippet}```\n" for snippet in snippets)):
+        with torch.no_grad():
+            wanted = model.forward_head(model.forward_features(scope["inputs"].pixel_values), pre_logits=True)
+        torch.testing.assert_close(scope["embedding"], wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
 
 
 @pytest.mark.parametrize("name", NATIVE)
