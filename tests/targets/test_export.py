@@ -167,7 +167,7 @@ IN_TIMM = {
     "inception_v3": True, "ghostnet_050": True, "deit3_small_patch16_224": True, "swin_s3_tiny_224": True,
     "eva02_tiny_patch14_224": True, "maxvit_pico_rw_256": True, "levit_128s": True, "mobilevit_xxs": True,
     "fastvit_t8": True, "poolformer_s12": True, "resnest14d": True, "efficientformer_l1": True, "rdnet_tiny": True,
-    "vit_tiny_r_s16_p8_224": True, "nest_tiny": False,
+    "vit_tiny_r_s16_p8_224": True, "nest_tiny": True,
 }  # fmt: skip
 
 
