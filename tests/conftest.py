@@ -32,6 +32,7 @@ os.environ |= {
     "HF_HOME": str(_HOME / "hub"),
     "HF_HUB_DISABLE_XET": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
     "PIPELINE_CACHE": str(_HOME / "cache"),  # shared, so that most tests find the micro model converted
 }
 

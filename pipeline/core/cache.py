@@ -41,7 +41,8 @@ def versions() -> dict[str, str]:
 def code_hash() -> str:
     """Return a hash of hubship's source code. It is part of every key, because installs from git share a version."""
     paths = (path for pattern in ("*.py", "*.mjs", "package-lock.json") for path in resources.PACKAGE.rglob(pattern))
-    source = b"".join(path.read_bytes() for path in sorted(paths))
+    scripts = resources.MODEL_CARDS.rglob("*.js.j2")  # The card's JavaScript is run and scored.
+    source = b"".join(path.read_bytes() for path in (*sorted(paths), *sorted(scripts)))
     return hashlib.sha256(source).hexdigest()
 
 

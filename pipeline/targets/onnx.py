@@ -7,7 +7,7 @@ from typing import Any
 
 from pipeline.targets.base import ExportError, Forward, Target
 
-FILE, INPUT = "onnx/model.onnx", "pixel_values"
+FILE, INPUT, HIDDEN = "onnx/model.onnx", "pixel_values", "last_hidden_state"
 _OUTPUTS = ("logits", "image_embeds", "pooler_output")  # Somebody else's file may have others too.
 
 
@@ -25,13 +25,17 @@ class Onnx(Target):
     def write(self, model: Any, pixels: Any, output_name: str, folder: Path) -> None:
         from pipeline.targets.shared import capture
 
-        names = {"input_names": [INPUT], "output_names": [output_name]}
-        capture.program(model, pixels, dynamic_shapes=({0: "batch"},), **names).save(folder / FILE)
+        # Transformers.js's feature extraction reads a backbone's last hidden state unless it is told to pool.
+        with_hidden = capture.WithHiddenState.of(model, pixels) if output_name == "pooler_output" else None
+        names = {"input_names": [INPUT], "output_names": [output_name, HIDDEN] if with_hidden else [output_name]}
+        capture.program(with_hidden or model, pixels, dynamic_shapes=({0: "batch"},), **names).save(folder / FILE)
+        if with_hidden:
+            with self._session(folder) as session:
+                with_hidden.require_same(pixels, session.run([HIDDEN], {INPUT: pixels.numpy()})[0])
 
     @contextmanager
     def opened(self, folder: Path) -> Iterator[Forward]:
         import numpy as np
-        import onnxruntime
 
         def forward(pixels: np.ndarray) -> np.ndarray:
             pixels = pixels.astype(np.float16) if given.type == "tensor(float16)" else pixels
@@ -41,16 +45,22 @@ class Onnx(Target):
                 raise ExportError(f"its output {wanted} has the shape {outputs.shape}, and not one vector per photo")
             return outputs.reshape(len(pixels), -1).astype(np.float32, copy=False)
 
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # It raises whatever it would log.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Others need the cores in between.
-        try:
-            session = onnxruntime.InferenceSession(folder / self.main_file, options, ["CPUExecutionProvider"])
+        with self._session(folder) as session:
             (given, *others), names = session.get_inputs(), [output.name for output in session.get_outputs()]
             if others:
                 raise ExportError(f"it takes {others[0].name} beside {given.name}, and hubship has only the pixels")
             wanted = next((name for name in _OUTPUTS if name in names), names[0])
             yield forward
+
+    @contextmanager
+    def _session(self, folder: Path) -> Iterator[Any]:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # It raises whatever it would log.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Others need the cores in between.
+        try:
+            yield onnxruntime.InferenceSession(folder / self.main_file, options, ["CPUExecutionProvider"])
         except Exception as error:
             if not type(error).__module__.startswith("onnxruntime"):  # Its errors share no base class.
                 raise

@@ -11,7 +11,7 @@ import torch
 from sklearn import metrics
 
 from pipeline.targets import onnx_int8
-from tests.support import cards, outside, shades, shapes
+from tests.support import cards, outside, shades, shapes, variants, web
 
 pytestmark = outside.needs_3_14
 ENCODED, TRUTHS = shapes.made(120, 1)
@@ -118,6 +118,29 @@ def test_a_training_split_calibrates_and_a_file_over_the_budget_fails(release, c
 def test_a_smaller_file_needs_real_photos(name, release):
     run = release("--export", name, "--skip", "evaluate")
     assert (run.status, "measured on real photos" in run.stderr, "convert" in run.stderr) == (2, True, False)
+
+
+@web.needs_node
+def test_the_cards_javascript_is_scored_under_node(release):
+    run = release("--export", "web", "--dataset", shapes.in_table("val", ENCODED, TRUTHS), "--dry-run")
+    assert [export["format"] for export in run.json["export"]] == ["onnx", "onnx-fp16", "onnx-int8", "web"]
+    *_, in_python, in_node = run.json["ways"]
+    assert in_node["metrics"] == pytest.approx(in_python["metrics"], abs=0.5)
+    card = Path(run.json["folder"], "README.md").read_text()
+    assert web.snippet_of(Path(run.json["folder"]), "sigmoid", "q8").code("model").strip() in card
+
+
+def test_a_backbones_files_have_the_hidden_state_that_transformers_js_reads(cli, tmp_path):
+    import onnxruntime
+
+    variants.saved(tmp_path / "model", *variants.NATIVE["resnet bottleneck backbone"][1:])
+    photos = shapes.in_folders("val", ENCODED[:24], ["a", "b"] * 12)
+    run = cli("model", "--export", "onnx-int8", "--dataset", photos, "--max-drop", 100)
+    session = onnxruntime.InferenceSession(Path(run.json["folder"], "onnx/model_quantized.onnx"))
+    pixels = np.ones((1, *session.get_inputs()[0].shape[1:]), np.float32)
+    pooled, hidden = session.run(["pooler_output", "last_hidden_state"], {"pixel_values": pixels})
+    np.testing.assert_allclose(hidden.mean((2, 3)), pooled, atol=0.02 * abs(pooled).max())
+    assert list(run.json["export"][0]["metrics"]) == ["recall_at_1"]
 
 
 def test_the_web_export_says_before_any_work_that_it_lacks_node(release, monkeypatch):

@@ -5,7 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -25,6 +25,26 @@ class PlainModel(torch.nn.Module):
     def forward(self, pixel_values: torch.Tensor) -> torch.Tensor:
         """Return the model's logits, or its embedding if it has no head."""
         return output_of(self.model(pixel_values))
+
+
+class WithHiddenState(PlainModel):
+    """This wraps a backbone of Transformers to return its last hidden state after its embedding."""
+
+    @classmethod
+    def of(cls, plain: PlainModel, pixels: torch.Tensor) -> Self | None:
+        """Return the wrapper, or None for a model that has no such output, as timm's have not."""
+        return cls(plain.model) if getattr(plain.model(pixels), "last_hidden_state", None) is not None else None
+
+    def forward(self, pixel_values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:  # type: ignore[override]
+        """Return the embedding and the last hidden state."""
+        result = self.model(pixel_values)
+        return output_of(result), result.last_hidden_state
+
+    def require_same(self, pixels: torch.Tensor, exported: Any) -> None:
+        """Raise unless an export's hidden state is the model's. The embedding gets the closer check."""
+        wanted, got = self(pixels)[1], torch.from_numpy(exported)
+        if got.shape != wanted.shape or not (got - wanted).abs().max() <= 1e-3 * wanted.abs().max():
+            raise ExportError("its last hidden state is not the model's")
 
 
 def program(model: PlainModel, pixels: torch.Tensor, **options: Any) -> torch.onnx.ONNXProgram:

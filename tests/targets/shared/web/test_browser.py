@@ -21,13 +21,17 @@ RESNET, MOBILENET, DINO = "timm/resnet18.a1_in1k", "timm/mobilenetv3_small_100.l
 
 
 @pytest.fixture
-def release(request, hub):
-    """The model's release, as a `folder` and as `REPO` on the loopback Hub, and its `snippet`."""
+def release(request, hub, token, tmp_path):
+    """The model's release as a `folder` and as `REPO` on the loopback Hub, the `card`'s snippet, and that for fp32."""
     outside.mirror(hub, request.param)
-    folder = pipeline.run(request.param, export="onnx", skip=["evaluate"], dry_run=True).folder
-    hub.add(REPO, web.files_of(folder))
+    dataset = photos.write(tmp_path / "photos", {f"any/{n}.jpg": photo for n, photo in enumerate(some_photos())})
+    # So few photos cannot settle a budget, and this is about the runtimes.
+    options = {"export": "web", "dataset": dataset, "max_drop": 3, "skip": ["evaluate"], "repo": REPO}
+    folder = pipeline.run(request.param, **options).folder
     activation, output = ("embedding", "pooler_output") if request.param == DINO else ("softmax", "logits")
-    return SimpleNamespace(folder=folder, snippet=web.snippet_of(folder, activation, "fp32", output))
+    card, snippet = (web.snippet_of(folder, activation, dtype, output) for dtype in ("q8", "fp32"))
+    assert card.code(REPO).strip() in hub.repos[REPO].files["README.md"].decode()
+    return SimpleNamespace(folder=folder, card=card, snippet=snippet)
 
 
 def in_python(folder, encoded, auto, output):
@@ -40,7 +44,7 @@ def in_python(folder, encoded, auto, output):
 def some_photos():
     """Return every fifth of the shared photos, or synthetic ones where those are absent."""
     shared = sorted(outside.PHOTOS.glob("*/*"))[::5]
-    return [path.read_bytes() for path in shared] or [photos.encoded(seed) for seed in range(8)]
+    return [path.read_bytes() for path in shared] or [photos.encoded(seed) for seed in range(20)]
 
 
 @pytest.mark.parametrize("release", [RESNET, MOBILENET], indirect=True)
@@ -58,6 +62,11 @@ def test_the_snippet_gives_pythons_answers_in_a_browser_and_under_node(release, 
         # The median, since both apply a photo's colour profile and Pillow does not.
         assert np.median(abs(vectors - expected).max(1)) < 1e-3
 
+    small = browser.run(hub, REPO, release.card, encoded).vectors
+    scored = scoring.score(release.folder, release.card, (("photo", photo) for photo in encoded)).vectors
+    assert np.median(abs(small - scored).max(1)) < 1e-2
+    assert np.mean(small.argmax(1) == expected.argmax(1)) >= 0.9
+
 
 @pytest.mark.parametrize("release", [DINO], indirect=True)
 def test_the_snippet_gives_pythons_embedding_in_a_browser(release, hub):
@@ -66,3 +75,5 @@ def test_the_snippet_gives_pythons_embedding_in_a_browser(release, hub):
     in_browser = browser.run(hub, REPO, release.snippet, encoded)
     assert (len(in_browser.printed), in_browser.warnings) == (384, [])
     assert torch.cosine_similarity(torch.from_numpy(in_browser.vectors), expected).min() > 0.999
+    small = browser.run(hub, REPO, release.card, encoded).vectors
+    assert torch.cosine_similarity(torch.from_numpy(small), expected).min() > 0.9
