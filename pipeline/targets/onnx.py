@@ -11,6 +11,17 @@ FILE, INPUT, HIDDEN = "onnx/model.onnx", "pixel_values", "last_hidden_state"
 _OUTPUTS = ("logits", "image_embeds", "pooler_output")  # Somebody else's file may have others too.
 
 
+@contextmanager
+def runtime_errors() -> Iterator[None]:
+    """Raise ONNX Runtime's errors, which share no base class, as `ExportError`."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith("onnxruntime"):
+            raise
+        raise ExportError(f"ONNX Runtime says {error}") from error
+
+
 class Onnx(Target):
     """One file, and for large weights a second one whose name starts with that of the first."""
 
@@ -59,12 +70,8 @@ class Onnx(Target):
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # It raises whatever it would log.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Others need the cores in between.
-        try:
+        with runtime_errors():
             yield onnxruntime.InferenceSession(folder / self.main_file, options, ["CPUExecutionProvider"])
-        except Exception as error:
-            if not type(error).__module__.startswith("onnxruntime"):  # Its errors share no base class.
-                raise
-            raise ExportError(f"ONNX Runtime says {error}") from error
 
 
 class AnyOnnxFile(Onnx):

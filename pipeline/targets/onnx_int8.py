@@ -29,7 +29,8 @@ class OnnxInt8(onnx.Onnx):
         from pipeline.targets.shared.quantising import search
 
         files, kind = (base / onnx.FILE, folder / self.main_file), budget.task.activation or "cosine"
-        return search.search(*files, budget.calibration, kind, budget.max_drop, budget.scored_photos).method
+        with onnx.runtime_errors():
+            return search.search(*files, budget.calibration, kind, budget.max_drop, budget.scored_photos).method
 
     def tolerance(self, found: Agreement, storage: str) -> None:
         return None
