@@ -63,7 +63,7 @@ def match(sample: Sample, model_names: Sequence[str], label_set: str | None) -> 
     optional_classes = labels.classes("imagenet-1k") if len(by_synset) > 1000 else {}
     is_imagenet = len(by_synset) > 900
     by_name = _OutputsByName(model_names)
-    written = {name for name, _ in named.values()}
+    written = {name for name, _ in named.values() if not SYNSET.search(name)}
     in_full = any("," in name for name in written) and written <= set(model_names)
 
     outputs, keys, missing, unknown = {}, {}, {}, []

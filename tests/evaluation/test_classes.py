@@ -38,7 +38,9 @@ def test_a_shuffled_hundred_keep_their_true_outputs(seed):
 
 
 def test_an_imagenet_heads_own_names_match_in_any_order():
-    assert match(sorted(OURS), OURS, label_set="imagenet-1k").outputs == {name: n for n, name in enumerate(OURS)}
+    found = parse_labels(OURS)
+    outputs = match(sorted(found.values()), OURS, label_set="imagenet-1k").outputs
+    assert [outputs[found[name]] for name in OURS] == list(range(1000))
 
 
 def test_a_model_in_another_order_is_followed():
