@@ -22,6 +22,8 @@ from pipeline.evaluation.comparison import report
 from tests.support import micro, outside, shades, shapes, versions
 from tests.support.versions import ENCODED, TINT, TINTS
 
+IN_TIMM_S_ORDER = [1, 0, 2]  # the output of each of `shades.NAMES`
+
 
 class Page(HTMLParser):
     def __init__(self, path):
@@ -199,13 +201,18 @@ def test_a_report_replaces_only_a_report_and_only_when_it_is_whole(command, micr
     assert {path: path.is_file() and path.read_bytes() for path in Path().iterdir()} == before
 
 
-def train(folder, photos, truths):
-    """Trains briefly on these labels, leaves a run as timm's script does, and returns its answers for `ENCODED`."""
+def train(folder, taught):
+    """Leaves a run as timm's script does, and returns the validation photos that it gets right.
+
+    `taught` is the output that the photos of each folder are trained to, in the order of `shades.NAMES`.
+    """
     torch.manual_seed(0)
-    model, pixels = timm.create_model("test_resnet", num_classes=4), shapes.pixels(photos)
-    shades.train(model, torch.utils.data.TensorDataset(pixels, torch.tensor(truths)), steps=20)
+    model, validation = timm.create_model("test_resnet", num_classes=3), shades.dataset("birds/val")
+    pixels, classes = shades.batch(shades.dataset("birds/train"))
+    shades.train(model, torch.utils.data.TensorDataset(pixels, torch.tensor(taught)[classes]), steps=20)
+    pixels, classes = shades.batch(validation)
     with torch.no_grad():
-        answers = np.array(sorted(TINTS))[model(shapes.pixels(ENCODED)).argmax(1)]
+        is_right = (model(pixels).argmax(1) == torch.tensor(IN_TIMM_S_ORDER)[classes]).numpy()
     folder.mkdir(parents=True)
     settings = {
         "input_size": [3, 32, 32],
@@ -215,20 +222,14 @@ def train(folder, photos, truths):
         "std": shades.STD,
     }
     (folder / "args.yaml").write_text(json.dumps({"model": "test_resnet", "class_map": "", **settings}))
-    (folder / "summary.csv").write_text(
-        f"epoch,train_loss,eval_top1\n0,1.0,{100 * np.mean(answers == np.array(TINTS)[TINT])}\n"
-    )
+    (folder / "summary.csv").write_text(f"epoch,train_loss,eval_top1\n0,1.0,{100 * is_right.mean()}\n")
     torch.save({"epoch": 0, "state_dict": model.state_dict()}, folder / "checkpoint-0.pth.tar")
-    return answers
+    return {Path(validation.samples[n][0]).relative_to("birds/val").as_posix() for n in np.flatnonzero(is_right)}
 
 
 def test_the_manual_leads_from_a_stopped_push_to_a_pull_request(command, hub, token):
-    photos, truths = shapes.made(128, 0)
-    names, right = [TINTS[red + 2 * green] for red, green, _ in truths], np.array(TINTS)[TINT]
-    shapes.in_folders("birds/train", photos, names)
-    versions.dataset("single-label", "birds/val")
-    v1 = train(Path("runs/v1"), photos, [sorted(TINTS).index(name) for name in names])
-    v2 = train(Path("runs/v2"), photos, [sorted(TINTS).index(name.replace("green", "grey")) for name in names])
+    shades.write("birds", each=20)
+    lost = train(Path("runs/v1"), IN_TIMM_S_ORDER) - train(Path("runs/v2"), [1, 0, 0])  # v2 takes noon for dusk.
     hub.namespaces.add("my-team")
 
     lines = re.findall(r"^python -m pipeline (.*birds.*)", (outside.ROOT / "docs/comparing.md").read_text(), re.M)
@@ -236,11 +237,8 @@ def test_the_manual_leads_from_a_stopped_push_to_a_pull_request(command, hub, to
     assert [run.status for run in runs] == [0, 1, 0, 0], [run.stderr for run in runs]
     released, stopped, compared, proposed = (run.json for run in runs)
     assert "compare my-team/birds" in stopped["error"]["remedy"]
-    lost = set(np.flatnonzero((v1 == right) & (v2 != right)))
-    assert {
-        int(n) for n in re.findall(r"/(\d+)\.png", Page("report.html").text.partition("Photos that got better")[0])
-    } == lost
-    assert (compared["classes"][0]["name"], compared["confusions"][0]["taken_for"]) == ("green", "grey")
+    assert set(re.findall(r"\w+/\d+\.png", Page("report.html").text.partition("Photos that got better")[0])) == lost
+    assert (compared["classes"][0]["name"], compared["confusions"][0]["taken_for"]) == ("noon", "dusk")
     gate = proposed["changes"]["succession"]["comparison"]
     assert gate == stopped["changes"]["succession"]["comparison"] == {name: compared[name] for name in gate}
 

@@ -7,14 +7,14 @@ from pipeline.core import plotting
 from pipeline.evaluation.comparison import wording
 from pipeline.evaluation.comparison.records import Paired
 
-_MAX_CLASSES = 20
+_MAX_CLASSES = 6  # of those that lose most, and again of those that gain most
 _COLOURS = {"better": "#3b6ea5", "worse": "#c9662f", "same": "#666666"}
 
 
 def as_svg(paired: Paired) -> bytes:
     """Return the plot. In an SVG the browser draws the names, so they may be in any script."""
-    most = set(sorted(paired.classes, key=lambda one: -abs(one.better - one.worse))[:_MAX_CLASSES])
-    shown = [one for one in paired.classes if one in most]
+    losing = [one for one in paired.classes if one.worse >= one.better]
+    shown = losing[:_MAX_CLASSES] + list(paired.classes[len(losing) :][-_MAX_CLASSES:])
     heights = [0.5, *([0.2 + 0.22 * len(shown)] if shown else [])]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "plot.svg")
@@ -30,7 +30,11 @@ def as_svg(paired: Paired) -> bytes:
                 axes.barh(places, [-one.worse for one in shown], 0.7, color=_COLOURS["worse"], tick_label=names)
                 axes.barh(places, [one.better for one in shown], 0.7, color=_COLOURS["better"])
                 reach = 1.1 * max(max(one.better, one.worse) for one in shown)
-                axes.set(xlim=(-reach, reach), ylim=(len(shown) - 0.4, -0.6), xlabel="Photos that B loses and gains")
+                axes.set(
+                    xlim=(-reach, reach),
+                    ylim=(len(shown) - 0.4, -0.6),
+                    xlabel="Photos that B loses and gains, in the classes that changed most",
+                )
                 axes.locator_params("x", integer=True)
             for axes in (top, *others):
                 axes.axvline(0, color="black", linewidth=0.8)

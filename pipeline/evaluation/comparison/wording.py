@@ -37,10 +37,8 @@ def classes(paired: Paired, count: int) -> Iterator[tuple[str, str]]:
     gaining = [one for one in reversed(paired.classes) if one.better > one.worse]
     for heading, changes in (("worse", losing), ("better", gaining)):
         for one in changes[:count]:
-            yield (
-                heading,
-                f"{shortened(one.name)}: {one.worse:,} lost, {one.better:,} gained; {one.images:,} photos have it",
-            )
+            size = "1 photo" if one.images == 1 else f"{one.images:,} photos"
+            yield heading, f"{shortened(one.name, 50)} ({size}): {one.worse:,} lost, {one.better:,} gained"
 
 
 def shortened(name: str, width: int = _MAX_NAME) -> str:
