@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from pipeline.checks.subject import Finding, Subject, Verdict, abridged
-from pipeline.models import labels
+from pipeline.models import config_names, labels
 from pipeline.tasks.base import Labels
 
 
@@ -40,7 +40,7 @@ def check(subject: Subject) -> Finding:
         return Finding(
             Verdict.WRONG, f"{counts}, and does not lead back to class {abridged(unmapped)}{''.join(shared[:2])}"
         )
-    if (negative := subject.published.config.get(labels.NEGATIVE)) != source.negative and source.negative:
+    if (negative := subject.published.config.get(config_names.NEGATIVE)) != source.negative and source.negative:
         return Finding(Verdict.UNTIDY, f"the negative class is {negative!r}, and {source.negative!r} in {order}")
     if extra := label2id.keys() - names:
         return Finding(Verdict.UNTIDY, f"label2id has names that are no class: {abridged(extra)}")

@@ -16,6 +16,7 @@ from pipeline.evaluation import prediction_file, sampling, statistics
 from pipeline.evaluation.photos import fitting
 from pipeline.evaluation.photos.records import Dataset
 from pipeline.evaluation.records import Evaluated, Sample
+from pipeline.models import config_names
 from pipeline.models.records import ModelFiles
 from pipeline.recipe import Recipe
 from pipeline.recipe.values import LABEL_SETS
@@ -113,7 +114,7 @@ def _read_head(model: ModelFiles, task: str | None, cache: Cache) -> Labels:
         from pipeline.evaluation import classifier
         from pipeline.models import folders
 
-        with explained(f"The model in {model.folder} cannot be read", "Give a Transformers or timm model."):
+        with explained(f"The model in {model.folder} does not load", "Give a Transformers or timm model."):
             (folder := folders.of(model)).require_safe()
             return classifier.head_of(folder, task)
 
@@ -124,11 +125,10 @@ def _plain_head(model: ModelFiles) -> Labels | None:
     """Return the class names in a Transformers config, which tell how to read a dataset without importing torch."""
     with suppress(OSError, ValueError, AttributeError, LookupError, TypeError):
         config = json.loads((model.folder / CONFIG).read_bytes())
-        names, independent = (
-            tuple(config["id2label"].values()),
-            config.get("problem_type") == "multi_label_classification",
+        names, independent = tuple(config_names.classes_in_config(config)), config_names.are_independent(config)
+        return (
+            None if model.label_set else Labels(outputs=len(config["id2label"]), names=names, independent=independent)
         )
-        return None if model.label_set else Labels(outputs=len(names), names=names, independent=independent)
     return None
 
 

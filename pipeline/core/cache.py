@@ -20,9 +20,9 @@ from pipeline.core.files import File
 from pipeline.core.records import Location, Record
 
 _LIBRARIES = (
-    "hubship", "datasets", "evaluate", "h5py", "huggingface_hub", "jinja2", "matplotlib", "ncnn", "numpy", "onnx",
-    "onnx-ir", "onnxruntime", "onnxscript", "peft", "pillow", "pnnx", "protobuf", "pyarrow", "pydantic",
-    "pyyaml", "safetensors", "timm", "torch", "torchvision", "transformers",
+    "hubship", "datasets", "evaluate", "h5py", "huggingface_hub", "jinja2", "markdown-it-py", "matplotlib", "ncnn",
+    "numpy", "onnx", "onnx-ir", "onnxruntime", "onnxscript", "peft", "pillow", "pnnx", "protobuf", "pyarrow",
+    "pydantic", "pyyaml", "safetensors", "scikit-learn", "scipy", "timm", "torch", "torchvision", "transformers",
 )  # fmt: skip
 _LOCATION_FIELDS = ("path", "folder", "dataset")  # the fields in which a record may repeat an input's location
 

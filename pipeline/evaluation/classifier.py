@@ -10,7 +10,7 @@ from pipeline import tasks
 from pipeline.core.errors import InputError
 from pipeline.core.library_errors import explained
 from pipeline.evaluation.inference.layers import Layer
-from pipeline.models import folders, labels, probes
+from pipeline.models import config_names, folders, labels, probes
 from pipeline.models.families import rules, swin
 from pipeline.models.folders.base import ModelFolder, Transform, output_of
 from pipeline.models.records import ModelFiles
@@ -66,7 +66,7 @@ def load(model: ModelFiles, forward: Layer | None = None) -> Classifier:
 
 def head_of(folder: ModelFolder, task: str | None) -> Labels:
     """Return the labels under which a model is scored. `task` is what `--task` states."""
-    outputs, label_set, names = folder.outputs, folder.model.label_set, labels.classes_in_config(folder.config)
+    outputs, label_set, names = folder.outputs, folder.model.label_set, config_names.classes_in_config(folder.config)
     is_unnamed = labels.are_placeholders(names) and not label_set
     if not outputs or (task == "embedding" and is_unnamed):
         return tasks.with_stated(Labels(outputs=outputs or folder.projection, projects=bool(folder.projection)), task)
@@ -80,7 +80,7 @@ def head_of(folder: ModelFolder, task: str | None) -> Labels:
             f"The model has {outputs:,} outputs, and {label_set or 'its config'} has {count:,} classes.",
             "Correct its labels, or --labels.",
         )
-    independent = labels.are_independent(folder.config, label_set)
+    independent = config_names.are_independent(folder.config, label_set)
     own = () if label_set else tuple(names)
     head = Labels(outputs=outputs, label_set=label_set, names=own, independent=independent)
     return tasks.with_stated(head, task)

@@ -6,6 +6,9 @@ from typing import Any
 
 from pipeline.core.errors import InputError
 
+NEGATIVE = "negative_label"  # the entry of a config that names the class which a single output does not stand for
+PROBLEM_TYPES = {True: "multi_label_classification", False: "single_label_classification"}  # by `Labels.independent`
+
 
 def are_placeholders(names: Iterable[str]) -> bool:
     """Return whether every name is like `LABEL_0`, which is also true if there are no names."""
@@ -25,3 +28,20 @@ def in_config(config: Mapping[str, Any]) -> list[str]:
         f"{described[name]} ({name})" if re.fullmatch("n[0-9]{8}", name) and name in described else name
         for name in map(str, names or ())
     ]
+
+
+def classes_in_config(config: Mapping[str, Any]) -> list[str]:
+    """Return the names of all classes in a config. Those of a single output start with its negative class."""
+    names = in_config(config)
+    return [str(config[NEGATIVE]), *names] if len(names) == 1 and NEGATIVE in config else names
+
+
+def are_independent(config: Mapping[str, Any], label_set: str | None = None) -> bool | None:
+    """Return whether several classes can hold at once, or None if neither the config nor a label set says."""
+    if config.get("problem_type") == "regression":
+        raise InputError(
+            "The model's config says that it was trained for regression, so its outputs are no classes.",
+            'If its loss was binary cross-entropy all the same, set problem_type to "multi_label_classification".',
+        )
+    recorded = {problem: independent for independent, problem in PROBLEM_TYPES.items()}
+    return recorded.get(config.get("problem_type") or "", False if label_set else None)

@@ -15,6 +15,7 @@ from pipeline.core.files import File
 from pipeline.core.library_errors import explained
 from pipeline.formats import tensors
 from pipeline.models import (
+    config_names,
     embeddings,
     families,
     folders,
@@ -34,8 +35,8 @@ def configure(work: Path, source: Description) -> Configured:
     """Write the config, with its label maps, and the image processor into `work`."""
     cfg, names = source.blueprint.pretrained_cfg, labels.names_of(source.labels)
     maps = {"id2label": dict(enumerate(names)), "label2id": {name: n for n, name in enumerate(names)}} if names else {}
-    extras = maps | ({"problem_type": labels.PROBLEM_TYPES[True]} if source.labels.independent else {})
-    extras |= {labels.NEGATIVE: source.labels.negative} if source.labels.negative else {}
+    extras = maps | ({"problem_type": config_names.PROBLEM_TYPES[True]} if source.labels.independent else {})
+    extras |= {config_names.NEGATIVE: source.labels.negative} if source.labels.negative else {}
     family, architecture = families.known().get(source.family or ""), {}
     if source.keeps_its_class:
         config = transformers.AutoConfig.for_model(**source.blueprint.model_args | extras)

@@ -7,7 +7,6 @@ ImageNet's are not unique.
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
 
 from timm.data import ImageNetInfo, infer_imagenet_subset
 
@@ -16,9 +15,6 @@ from pipeline.core.text import first_name
 from pipeline.models.config_names import are_placeholders as are_placeholders
 from pipeline.models.config_names import in_config as in_config
 from pipeline.tasks.base import Labels
-
-NEGATIVE = "negative_label"  # the entry of a config that names the class which a single output does not stand for
-PROBLEM_TYPES = {True: "multi_label_classification", False: "single_label_classification"}  # by `Labels.independent`
 
 
 @cache
@@ -57,23 +53,6 @@ def fit(names: int, outputs: int) -> bool:
 def placeholders(count: int) -> list[str]:
     """Return the names that Transformers gives to unnamed classes: `LABEL_0`, `LABEL_1` and so on."""
     return [f"LABEL_{index}" for index in range(count)]
-
-
-def classes_in_config(config: Mapping[str, Any]) -> list[str]:
-    """Return the names of all classes in a config. Those of a single output start with its negative class."""
-    names = in_config(config)
-    return [str(config[NEGATIVE]), *names] if len(names) == 1 and NEGATIVE in config else names
-
-
-def are_independent(config: Mapping[str, Any], label_set: str | None = None) -> bool | None:
-    """Return whether several classes can hold at once, or None if neither the config nor a label set says."""
-    if config.get("problem_type") == "regression":
-        raise InputError(
-            "The model's config says that it was trained for regression, so its outputs are no classes.",
-            'If its loss was binary cross-entropy all the same, set problem_type to "multi_label_classification".',
-        )
-    recorded = {problem: independent for independent, problem in PROBLEM_TYPES.items()}
-    return recorded.get(config.get("problem_type") or "", False if label_set else None)
 
 
 def identify(outputs: int, names: Sequence[str], *, by_size: bool) -> Labels:

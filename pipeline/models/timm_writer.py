@@ -13,7 +13,7 @@ from pipeline.core.errors import CheckError
 from pipeline.core.filenames import CONFIG, WEIGHTS
 from pipeline.core.files import File
 from pipeline.formats.tensors import in_fp32, require_finite, same_bits, save_safetensors
-from pipeline.models import labels, timm_model
+from pipeline.models import config_names, labels, timm_model
 from pipeline.models.records import Blueprint, ModelFiles
 
 
@@ -43,9 +43,11 @@ def config(blueprint: Blueprint, names: Sequence[str], *, independent: bool | No
         **({"model_args": model_args} if model_args else {}),
         "pretrained_cfg": cfg,
         **({"label_names": list(names[-cfg["num_classes"] :])} if names else {}),
-        **({labels.NEGATIVE: names[0]} if len(names) > cfg["num_classes"] else {}),
+        **({config_names.NEGATIVE: names[0]} if len(names) > cfg["num_classes"] else {}),
         **(
-            {} if independent is None or cfg["num_classes"] < 2 else {"problem_type": labels.PROBLEM_TYPES[independent]}
+            {}
+            if independent is None or cfg["num_classes"] < 2
+            else {"problem_type": config_names.PROBLEM_TYPES[independent]}
         ),
     }
 

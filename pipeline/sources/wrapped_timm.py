@@ -9,7 +9,7 @@ import torch
 from pipeline.core.errors import InputError
 from pipeline.core.filenames import CONFIG, PROCESSOR
 from pipeline.core.files import File
-from pipeline.models import folders, labels, outputs, own_processor, processor, timm_writer
+from pipeline.models import config_names, folders, labels, outputs, own_processor, processor, timm_writer
 from pipeline.models.families.structure import NotRepresentableError
 from pipeline.models.folders import TimmFolder, TransformersFolder
 from pipeline.models.records import ModelFiles
@@ -40,14 +40,14 @@ def write(work: Path, weights: Path, saved_processor: dict[str, Any] | None, set
             f"{weights.name} does not fit the {architecture} of its {CONFIG}, at {unplaced[0]}.",
             "Give a checkpoint of the wrapper as Transformers builds it.",
         )
-    names, notes = labels.classes_in_config(config), []
+    names, notes = config_names.classes_in_config(config), []
     if names and not labels.fit(
         len(names), folder.outputs
     ):  # The wrapper saves its base's names again, whatever it was given.
         notes.append(f"The config has {len(names):,} names for {folder.outputs:,} outputs, so they were left out.")
         names = []
     state = wrapper.timm_model.state_dict()
-    model = timm_writer.write(work, blueprint, names, state, independent=labels.are_independent(config))
+    model = timm_writer.write(work, blueprint, names, state, independent=config_names.are_independent(config))
     outputs.require_same(model, wrapper, "Transformers' wrapper")
     # timm has always cropped the centre where a config names no mode.
     stated = {"crop_mode", *recorded, *settings.preprocessing()}

@@ -28,7 +28,7 @@ def test_a_folder_a_repo_and_the_stage_give_one_score(evaluate, cli, hub, micro_
             "ok": True,
             "model": str(model),
             "revision": revision,
-        } | dict.fromkeys(["gate", "error"])
+        } | dict.fromkeys(["gate", "claim", "error"])
         tables = [
             path.read_text().splitlines() for path in (Path("answers.csv"), Path(release["folder"], "predictions.csv"))
         ]

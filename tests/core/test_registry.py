@@ -11,8 +11,8 @@ from pipeline.tasks.base import Labels
 @pytest.mark.parametrize(
     ("package", "variable", "names"),
     [
-        ("tasks", "TASK", ["embedding", "single-label"]),
-        ("targets", "TARGET", ["ncnn", "onnx"]),
+        ("tasks", "TASK", ["binary", "embedding", "multi-label", "single-label"]),
+        ("targets", "TARGET", ["ncnn", "onnx", "onnx-fp16", "onnx-int8", "web"]),
         ("sources.kinds", "KIND", ["checkpoint", "keras", "lora", "model", "module", "ncnn", "run"]),
     ],
 )

@@ -14,6 +14,8 @@ STORED = sorted(Path(__file__).with_name("stored").glob("*/release.json"))
 def holds(found, stored):
     if isinstance(stored, dict):
         return all(key in found and holds(found[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(found) == len(stored) and all(map(holds, found, stored))
     return found == stored
 
 

@@ -30,7 +30,8 @@ TRANSFORMS = {
 
 
 def release(module, transform=TRANSFORMS["timm"], **options):
-    return pipeline.run(module, **{"name": "trees", "transform": transform, "labels": TREES} | options)
+    stated = {"name": "trees", "transform": transform, "labels": TREES, "task": "single-label"}
+    return pipeline.run(module, **stated | options)
 
 
 def assert_equal(result, module, transform):
@@ -152,3 +153,16 @@ def test_a_function_is_a_transform_where_the_recipe_states_what_it_does(hub):
     assert_equal(release(module, lambda image: shades.transform()(image), config="r.yaml"), module, shades.transform())
     with pytest.raises(pipeline.CheckError, match="processor"):
         release(module, lambda image: shades.transform(mean=MEAN)(image), config="r.yaml")
+
+
+@pytest.mark.parametrize(
+    "loss", [torch.nn.CrossEntropyLoss(), torch.nn.BCEWithLogitsLoss()], ids=["softmax", "sigmoid"]
+)
+def test_a_gradient_that_is_left_from_training_shows_a_softmax(loss, hub):
+    torch.manual_seed(0)
+    module = timm.create_model("test_resnet", num_classes=3)
+    with torch.autocast("cpu", torch.bfloat16):
+        logits = module.get_classifier()(torch.rand(8, module.num_features))
+    loss(logits.float(), torch.eye(3)[torch.arange(8) % 3]).backward()
+    assumed = [one.setting for one in release(module, task=None).assumptions]
+    assert assumed == ([] if isinstance(loss, torch.nn.CrossEntropyLoss) else ["configure.task"])

@@ -162,7 +162,7 @@ def test_the_network_gets_timms_name_and_arguments(entries, architecture, model_
         (mm("type='SwinTransformer', stage_cfgs=dict(block_cfgs=dict(window_size=12))"), "input size"),
         (mm("type='TIMMBackbone', model_name='convnext_tiny'"), "backbone.model_name"),
         (mm(neck="dict(type='GeneralizedMeanPooling')"), "neck.type"),
-        (mm(head="type='MultiLabelLinearClsHead'"), "head.type"),
+        (mm(head="type='CSRAClsHead'"), "head.type"),
         (mm(to_rgb=", to_rgb=False"), "BGR"),
         (mm(to_rgb=""), "BGR"),
         ({"meta": {"cfg": "model = dict("}}, "cannot be read"),
@@ -291,3 +291,8 @@ def test_a_blend_keeps_the_saved_classes_and_refuses_another_order(hub):
     assert config["id2label"] == {"0": "ant", "1": "bee"}
     with pytest.raises(pipeline.InputError, match="class 0 is 'ant' in A"):
         pipeline.blend("a.pth", "c.pth", alpha=0.5, out="other.pth")
+
+
+@pytest.mark.parametrize(("head", "independent"), [("LinearClsHead", False), ("MultiLabelLinearClsHead", True)])
+def test_mmpretrains_head_says_whether_a_photo_has_several_labels(head, independent):
+    assert recorded.read({}, mm(head=f"type='{head}'")["meta"]).independent is independent

@@ -76,7 +76,7 @@ def test_a_score_below_the_logs_fails_unless_the_photos_are_harder(logged, statu
 def test_an_assumption_stops_a_push_until_the_printed_lines_state_it(files, cli, push, hub):
     refused, built = cli(*files), cli(*files, "--dry-run")
     assumed = {one["setting"]: one["evidence"] for one in built.json["assumptions"]}
-    assert assumed == dict.fromkeys(f"configure.{key}" for key in yaml.safe_load(shades.RECIPE)["configure"])
+    assert assumed == dict.fromkeys(f"configure.{key}" for key in (*yaml.safe_load(shades.RECIPE)["configure"], "task"))
     assert (refused.status, refused.json["verify"], push(folder=built.json["folder"]).status, hub.writes) == (
         1,
         None,

@@ -14,7 +14,7 @@ from pipeline.core import limits
 from pipeline.core.errors import InputError
 from pipeline.core.filenames import CONFIG
 from pipeline.formats import legacy_checkpoint
-from pipeline.models import labels, pretrained, probes
+from pipeline.models import config_names, labels, pretrained, probes
 from pipeline.models.records import Format, ModelFiles
 from pipeline.recipe.values import NO_LABELS, GivenLabels
 from pipeline.tasks.base import Labels
@@ -83,9 +83,9 @@ class ModelFolder(ABC):
             found = labels.from_option(given, self.outputs)
         else:
             found = labels.identify(
-                self.outputs, labels.classes_in_config(config), by_size=self._size_implies_imagenet()
+                self.outputs, config_names.classes_in_config(config), by_size=self._size_implies_imagenet()
             )
-        independent = labels.are_independent(config, found.label_set) if self.outputs else None
+        independent = config_names.are_independent(config, found.label_set) if self.outputs else None
         return found.model_copy(update={"independent": independent})
 
     def label_maps(self) -> tuple[list[str], dict[str, int]]:

@@ -33,6 +33,7 @@ def write(path: Path, module: Any, transform: Any, labels: Sequence[str] | Mappi
         remedy = "Call `save_pretrained` on it and on its processor with one folder, and release that folder."
         raise InputError(f"{type(module).__name__} is saved best by its own library.", remedy)
     about: dict[str, Any] = {"names": _names(labels), "edge": 256, **_architecture(module)}
+    about["softmax"] = _was_trained_through_softmax(module)
     try:
         about["preprocessing"] = settings = transforms.preprocessing(transform)
         about["edge"] = int(settings["input_size"] / settings["crop_pct"])
@@ -88,6 +89,17 @@ def _architecture(module: torch.nn.Module) -> dict[str, Any]:
             pooling = getattr(pooling, "pool_type", pooling)
             return {"architecture": name, "global_pool": pooling if isinstance(pooling, str) else None}
     return {}
+
+
+def _was_trained_through_softmax(module: torch.nn.Module) -> bool:
+    """Return whether the head still has a gradient that shows a softmax in the loss.
+
+    A softmax ignores a shift of all logits, so its gradient sums to zero over the classes. That of sigmoids does not.
+    """
+    layers = [layer for layer in module.modules() if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d)]
+    if not layers or (gradient := layers[-1].weight.grad) is None:
+        return False
+    return bool(gradient.double().sum(0).norm() < 0.02 * gradient.double().norm())  # This allows for half precision.
 
 
 def _names(labels: Sequence[str] | Mapping[Any, Any] | None) -> list[str]:

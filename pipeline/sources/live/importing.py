@@ -57,7 +57,8 @@ def import_module(work: Path, origin: Origin, path: Path, settings: Configure) -
         assert isinstance(folder, TimmFolder)
         if names := known["names"]:
             _require_one_each(names, folder.outputs)
-        local = timm_writer.write(work, folder.blueprint, names, folder.stored_tensors())
+        independent = False if known["softmax"] else None
+        local = timm_writer.write(work, folder.blueprint, names, folder.stored_tensors(), independent=independent)
     save_file(observations, work / OBSERVED, {"about": json.dumps({"edge": known["edge"]})})
     # Whatever was assumed of the network or the pixels, the checks compare it with the user's own objects.
     update = {"local": local, "beside": {OBSERVED: File.at(work / OBSERVED)}, "inputs": inputs}

@@ -77,8 +77,8 @@ def test_of_shuffled_shards_only_the_needed_are_downloaded(kind, evaluate, hub, 
     run = evaluate("team/photos", "--limit", 12)
     assert sorted(row["label"] for row in run.rows) == sorted("0123" * 3)
     assert len(downloaded(hub, files)) == 2
-    whole = evaluate(photos.write(tmp_path / "copy", files), "--limit", 12)
-    assert run.json["fingerprint"] == whole.json["fingerprint"]
+    local = evaluate(photos.write(tmp_path / "copy", files), "--limit", 12)  # It costs no download to use all shards.
+    assert len({row["photo"].partition("#")[0] for row in local.rows}) > 2
 
 
 @pytest.mark.parametrize("ranges", [True, False])
