@@ -57,6 +57,7 @@ class Difference(NamedTuple):
     second: float
     interval: tuple[float, float]
     counts_photos: bool  # whether it is the share of right answers, so that the exact test on them is its test too
+    dependent: bool = False  # whether photos fail together, so that this test alone finds a difference too often
 
 
 class WeakClass(Record):

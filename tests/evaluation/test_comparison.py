@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pipeline import tasks
 from pipeline.evaluation.comparison import tables, wording
 from pipeline.evaluation.comparison.pairing import Pairing
+from pipeline.tasks.shared import retrieval
 
 TASKS = tasks.known()
 
@@ -59,8 +60,6 @@ def test_a_ranking_that_falls_apart_is_worse_although_no_answer_changes():
 
 
 def test_one_embedding_model_does_not_look_worse_for_having_more_photos_to_choose_from():
-    from pipeline.tasks.shared import retrieval
-
     random, classes = np.random.default_rng(0), np.repeat(np.arange(100), 5)
     points = random.normal(size=(100, 4))[classes] + 0.3 * random.normal(size=(500, 4))
 
@@ -74,6 +73,17 @@ def test_one_embedding_model_does_not_look_worse_for_having_more_photos_to_choos
     )
     found = compared("embedding", few, many)
     assert (found.better, found.worse, found.images > 20) == (0, 0, True)
+
+
+@pytest.mark.parametrize(("lost", "verdict"), [(6, "same"), (12, "worse")])
+def test_embeddings_need_more_evidence_since_neighbours_fail_in_pairs(lost, verdict):
+    classes = np.arange(100) // 2
+    first, second = (
+        table("embedding", nearest=nearest, nearest_class=classes[nearest], **{"class": classes})
+        for nearest in (np.arange(100) ^ 1, np.where(np.arange(100) < lost, 99, np.arange(100) ^ 1))
+    )
+    found = compared("embedding", first, second)
+    assert (found.worse, found.p_value < 0.05, found.verdict) == (lost, True, verdict)
 
 
 HEADERS = {

@@ -5,13 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from pipeline.core.text import plain
-from pipeline.evaluation.comparison.records import ClassChange, Confusion, Paired, PhotoChange, Verdict
+from pipeline.evaluation.comparison.records import SIGNIFICANCE, ClassChange, Confusion, Paired, PhotoChange, Verdict
 from pipeline.evaluation.comparison.tables import Row
 from pipeline.tasks.base import Task
 from pipeline.tasks.records import NO_OUTPUT, Answer, Difference
 from pipeline.tasks.shared import binomial
-
-SIGNIFICANCE = 0.05
 
 type Names = Mapping[int, str]
 
@@ -134,6 +132,8 @@ def _verdict(p_value: float, gain: float, difference: Difference) -> tuple[Verdi
     A ranking can fall apart while hardly an answer changes, as when positives are rare. So a metric that does not count
     right answers has a say too, and significant harm by either measure outweighs a gain by the other.
     """
+    if difference.dependent and difference.interval[0] <= 0 <= difference.interval[1]:
+        return "same", None
     low, high = (0.0, 0.0) if difference.counts_photos else difference.interval
     if p_value < SIGNIFICANCE and gain < 0:
         return "worse", "test"

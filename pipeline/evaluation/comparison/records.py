@@ -7,6 +7,8 @@ from pipeline.core.errors import Failure
 from pipeline.core.records import Record
 from pipeline.evaluation.records import Score
 
+SIGNIFICANCE = 0.05
+
 type Verdict = Literal["better", "worse", "same"]
 
 

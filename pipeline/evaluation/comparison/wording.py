@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from pipeline.evaluation.comparison.records import Paired
+from pipeline.evaluation.comparison.records import SIGNIFICANCE, Paired
 
 _MAX_NAME = 80
 
@@ -10,7 +10,8 @@ _MAX_NAME = 80
 def verdict(paired: Paired, a: str, b: str) -> str:
     """Return the verdict as a clause. `a` and `b` are what the two models are called."""
     if paired.verdict == "same":
-        return f"{b} is not significantly better or worse than {a}"
+        despite = ", given that neighbours fail in pairs" if paired.p_value < SIGNIFICANCE else ""
+        return f"{b} is not significantly better or worse than {a}{despite}"
     by = f" by its {paired.metric_title}" if paired.decided_by == "interval" else ""
     return f"{b} is significantly {paired.verdict} than {a}{by}"
 

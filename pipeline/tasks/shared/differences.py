@@ -38,7 +38,7 @@ def of_accuracy(
     centre, total = fmean(gains, all_weights), math.fsum(all_weights)
     variance = math.fsum((w * (gain - centre) / total) ** 2 for gain, w in zip(gains, all_weights, strict=True))
     found = _difference(metric, fmean(right[0], weights), fmean(right[1], weights), dependence * variance, centre)
-    return found._replace(counts_photos=True)
+    return found._replace(counts_photos=True, dependent=dependence > 1)
 
 
 def of_recall(metric: Metric, first: Sequence[Answer], second: Sequence[Answer]) -> Difference | None:
