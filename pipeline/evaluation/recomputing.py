@@ -1,11 +1,12 @@
 """Compute a score's metrics again from its `predictions.csv`, without the model or the photos.
 
-The file rounds or omits some of what the score was computed from, so each metric comes out as a range.
+The file omits some of what the score was computed from, so each metric comes out as a range.
 """
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from statistics import fmean
 
 import numpy as np
 
@@ -101,23 +102,20 @@ def _f1_micro(table: Table) -> Range:
 def _f1_macro(table: Table) -> Range:
     positive, given, both = _label_counts(table)
     each = [200 * both[label] / (positive[label] + given[label]) for label in _labels_that_can_fail(table, positive)]
-    return sum(each) / len(each), sum(each) / len(each)
+    return fmean(each), fmean(each)
 
 
 def _mean_average_precision(table: Table) -> Range | None:
-    if "probability0" not in table:  # A model with very many labels has no such columns.
+    if "logit0" not in table:  # A model with very many labels has no such columns.
         return None
     from sklearn.metrics import average_precision_score
 
-    labels, bounds = [set(cell.split()) for cell in table["label"]], []
-    for label in _labels_that_can_fail(table, _label_counts(table)[0]):
-        positive = np.array([label in has for has in labels])
-        # Rounding ties probabilities whose logits differed, so the photos with the label go last, and then first.
-        ranks = np.unique(np.array(table[f"probability{label}"], float), return_inverse=True)[1]
-        worst, best = np.lexsort((~positive, ranks)).argsort(), 2 * ranks + positive
-        bounds.append([average_precision_score(positive, order) for order in (worst, best)])
-    low, high = 100 * np.mean(bounds, 0)
-    return float(low), float(high)
+    labels = [set(cell.split()) for cell in table["label"]]
+    each = [
+        100 * average_precision_score([label in has for has in labels], np.array(table[f"logit{label}"], float))
+        for label in _labels_that_can_fail(table, _label_counts(table)[0])
+    ]
+    return fmean(each), fmean(each)
 
 
 _METRICS: dict[str, Callable[[Table], Range | None]] = {

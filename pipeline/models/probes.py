@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 
 PIXEL_TOLERANCE = 1e-5  # allows for float rounding; after normalisation, one level of 255 is about 2e-2
 
@@ -18,6 +18,24 @@ def image(width: int, height: int) -> Image.Image:
     coarse = Image.fromarray(random.randint(0, 256, (6, 6, 3), dtype=np.uint8))
     noise = Image.fromarray(random.randint(0, 256, (height, width, 3), dtype=np.uint8))
     return Image.blend(coarse.resize((width, height), Image.Resampling.BICUBIC), noise, 0.25)
+
+
+def scene(seed: int) -> Image.Image:
+    """Return overlapping shapes of all sizes, in a few related colours.
+
+    They have a photo's edges and flat areas, so a network's activations stay near the range that photos give them.
+    """
+    random, side = np.random.RandomState(seed), 512
+    palette = random.normal(120, 50, (6, 1)) + random.normal(0, 30, (6, 3))
+    colours = (palette[random.randint(6, size=300)] + random.normal(0, 25, (300, 1))).clip(0, 255).astype(int).tolist()
+    draw = ImageDraw.Draw(canvas := Image.new("RGB", (side, side), tuple(colours[0])))
+    for number, colour in enumerate(colours[1:], 2):
+        centre, reach = random.uniform(0, side, 2), 400 / number**0.6 * random.uniform(0.3, 1, 2)
+        if number % 2:
+            draw.ellipse([*(centre - reach), *(centre + reach)], fill=tuple(colour))
+        else:
+            draw.polygon((centre + random.uniform(-1.5, 1.5, (4, 2)) * reach).ravel().tolist(), fill=tuple(colour))
+    return canvas
 
 
 def with_channels(image: Image.Image, channels: int) -> Image.Image | torch.Tensor:

@@ -19,6 +19,7 @@ from pipeline.release.schema import Manifest
 _NUMBER = re.compile(r"(?<![\w.,/=#-])(?>\d+(?:[.,]\d+)*(?:e[+-]?\d+)?)(?![\w/-])")
 _PERCENTAGE = re.compile(r"(?<![\d.])(\d++(?:\.\d++)?) ?%(?! (?:confidence )?interval)")
 _INTERVAL = re.compile(r"(?<![\d.])[\d.]++%? to [\d.]++%")
+_OUT_OF = re.compile(r"\d of (\d+(?:,\d{3})*)")
 _COMMENT = re.compile(r"^ {0,3}<!--.*?(?:-->|\Z)", re.DOTALL | re.MULTILINE)
 _CONFIDENCE = 95
 
@@ -61,7 +62,9 @@ class _Figures:
         shown = _PERCENTAGE.findall(_INTERVAL.sub("", line))
         if not shown or self._images.isdisjoint(_NUMBER.findall(line)):
             return False
-        is_about_them = self._named_in(line) or (self._dataset and self._dataset in line.replace("\\", ""))
+        # Their number alone would not do, since maintainers may have scored 1,000 photos of their own.
+        is_counted = self._named_in(line) and not self._images.isdisjoint(_OUT_OF.findall(line))
+        is_about_them = is_counted or (self._dataset and self._dataset in line.replace("\\", ""))
         return bool(is_about_them) and not any(f"{float(text):.1f}" in self._recorded for text in shown)
 
     def _named_in(self, line: str) -> list[float]:
@@ -82,10 +85,6 @@ def compare(lines: list[str], outline: list[str], manifest: Manifest) -> tuple[l
         changed += filter(figures.is_misstated_in, edits.added)
     changed += filter(figures.is_contradicted_by, visible.split("\n"))
     faults = [f"{MANIFEST} does not back the figures in {quoted(line)}" for line in dict.fromkeys(changed)]
-    if score := manifest.evaluate:
-        name, value = next(iter(score.metrics.items()))
-        if not any(_shows(text, value) for text in _PERCENTAGE.findall(visible)):
-            faults.append(f"its text no longer gives the {name[:100]} of {value:.1f}%")
 
     failed = set(changed)
     added, rewritten = ([line for line in some if line not in failed] for some in (edits.added, edits.rewritten))
@@ -99,6 +98,13 @@ def compare(lines: list[str], outline: list[str], manifest: Manifest) -> tuple[l
         )
         if some
     ]
+    if score := manifest.evaluate:
+        name, value = next(iter(score.metrics.items()))
+        if not any(_shows(text, value) for text in _PERCENTAGE.findall(visible)):
+            # A recipe's own template is free to leave the score out.
+            settings = manifest.recipe.get("card")
+            is_free = isinstance(settings, dict) and settings.get("template")
+            (notes if is_free else faults).append(f"its text does not give the {name[:100]} of {value:.1f}%")
     if edits.removed:
         notes.append(f"maintainers removed {counted(edits.removed, 'line')}")
     return faults, notes
@@ -106,11 +112,8 @@ def compare(lines: list[str], outline: list[str], manifest: Manifest) -> tuple[l
 
 def _edits(lines: list[str], outline: list[str]) -> _Edits:
     """Return how the lines differ from the outline. Blank lines and lines that only moved do not count."""
-    blank, in_code, is_code = card_text.digest(""), False, {}
-    lines = [line for line in lines if line.strip()]
-    for number, line in enumerate(lines):
-        in_code ^= line.startswith("```")
-        is_code[number] = in_code
+    blank, lines = card_text.digest(""), [line for line in lines if line.strip()]
+    is_code = card_text.in_code(lines)
     before, now = [digest for digest in outline if digest != blank], list(map(card_text.digest, lines))
     known, kept = set(before), set(now)
 

@@ -15,7 +15,7 @@ RESULTS = "  results:\n"
     ("before", "after", "note"),
     [
         ("## Limits", "## Contact\n\nWrite to room 101.\n\n## Limits", "added 2 lines, such as '## Contact'"),
-        ("## Limits", "It has 91.5% top-1 on our own 300 birds.\n\n## Limits", "figures of their own in 1 line"),
+        ("## Limits", "It has 91.5% top-1 on our own 12 photos.\n\n## Limits", "figures of their own in 1 line"),
         ("Classify a photo:", "Name what a photo shows:", "reworded 1 line"),
         (HEADLINE, "| Top-1 | 50% on 12 pictures |", "reworded 1 line"),
         ("Classify a photo:\n", "", "removed 1 line"),
@@ -44,8 +44,8 @@ CONTRADICTIONS = [
     ("license: mit", "license: apache-2.0", "the licence 'apache-2.0'"),
     (HEADLINE, HEADLINE.replace("50.0", "90.0"), "90.0% on 12 photos"),
     ("6 of 12 | 50.0%", "11 of 12 | 91.7%", "91.7%"),
-    ("50.0%", "90.0%", "no longer gives the top1 of 50.0%"),
-    ("## Limits", "Top-1 is 99.0% on these 12 photos.\n\n## Limits", "99.0%"),
+    ("50.0%", "90.0%", "does not give the top1 of 50.0%"),
+    ("## Limits", "It gets 99.0% of the 12 in photos (local folder).\n\n## Limits", "99.0%"),
 ]
 # These show only in the outline.
 REWRITTEN = [
@@ -65,6 +65,14 @@ def test_a_changed_claim_fails(before, after, detail, verify, old):
     if (before, after, detail) in CONTRADICTIONS:
         forging.reseal(old)
         assert list(verify(old).failed) == ["card"]
+
+
+def test_a_recipe_s_own_template_may_leave_the_score_out(verify, old):
+    header = (old / "README.md").read_text().partition("\n# ")[0]
+    (old / "README.md").write_text(f"{header}\n# Our model\n")
+    forging.reseal(old, lambda document: document["recipe"]["card"].update(template="ours.md.j2"))
+    run = verify(old)
+    assert (run.status, run.notes) == (0, "its text does not give the top1 of 50.0%")
 
 
 def test_a_smoke_test_cannot_be_claimed(verify, old):

@@ -9,7 +9,6 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.special import expit
 from sklearn import metrics
 
 import pipeline
@@ -177,11 +176,11 @@ PHOTO = st.lists(st.tuples(st.booleans(), st.sampled_from([-3, -1, 0.5, 2, 25, 3
 
 @settings(max_examples=30)
 @given(st.lists(PHOTO, max_size=12))
-def test_the_range_holds_scikit_learn_s_score_even_where_rounding_ties_photos(photos):
+def test_the_range_holds_scikit_learn_s_score(photos):
     truths, logits = np.array([[(True, 1)] * 2, [(False, 1)] * 2, *photos]).transpose(2, 0, 1)
     marked = {"label": truths, "predicted": logits >= 0}
     table = {name: [" ".join(map(str, row.nonzero()[0])) for row in rows] for name, rows in marked.items()}
-    table |= {f"probability{n}": [f"{value:.9g}" for value in column] for n, column in enumerate(expit(logits.T))}
+    table |= {f"logit{n}": list(map(str, column)) for n, column in enumerate(logits.T)}
     wanted = {f"f1_{mean}": metrics.f1_score(truths, logits >= 0, average=mean) for mean in ("micro", "macro")}
     for name, value in (wanted | {"map": metrics.average_precision_score(truths, logits)}).items():
         low, high = recomputing.metric(name, table)
