@@ -12,7 +12,12 @@ from timm.models import swin_transformer, swin_transformer_v2
 from pipeline.core import resources
 from tests.support import outside, variants
 
-NOT_A_LIBRARYS_SECRET = {"_replace", "_asdict", "_exit"}  # of named tuples and of `os`, which Python documents
+NOT_A_LIBRARYS_SECRET = {
+    "_replace",
+    "_asdict",
+    "_fields",
+    "_exit",
+}  # of named tuples and of `os`, which Python documents
 
 
 def private_names(tree):

@@ -21,11 +21,13 @@ class Sample(Record):
     labels: tuple[int | str, ...]  # every label that was seen, including on photos that were not chosen
     class_sizes: tuple[int, ...]  # how many photos of each of `labels` were seen
     weights: tuple[float, ...]  # how many photos of the split a chosen photo of each of `labels` stands for
-    copies: int  # how many copies of other photos were found, and left out
     shards: int | None  # how many shards the photos come from, if downloads were saved by using few
     imagenet_val: bool
     photos: File
-    contents: str  # a hash of the chosen photos
+    # These are known once the chosen photos have been read.
+    contents: str = ""  # a hash of them all
+    copies: int = 0  # how many copies of other photos were found, and left out
+    deep: int = 0  # how many have over 8 bits per sample
 
     def for_key(self) -> dict[str, Any]:
         """Return the fields for a cache key, which identify the photos by content and not by folder name or date."""

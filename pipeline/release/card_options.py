@@ -19,10 +19,10 @@ def require_valid(recipe: Recipe) -> None:
         for title, text in (recipe.card.sections or {}).items():
             _require_closed(title, text)
     with recipe.blaming("card.template"):
-        if text := template(recipe):
+        if own := template(recipe):
             from pipeline.release import own_template
 
-            own_template.compiled(text)
+            own_template.compiled(own)
 
 
 def template(recipe: Recipe) -> str | None:

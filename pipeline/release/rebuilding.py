@@ -1,6 +1,7 @@
 """Writes the commands that build a release and measure its score again, for its card."""
 
 import shlex
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import yaml
@@ -12,7 +13,8 @@ from pipeline.sources import kinds
 
 RECIPE = "rebuild.yaml"
 
-type _Flags = list[tuple[str, object]]  # A flag whose value is None is left out, and one whose value is True has none.
+# A flag whose value is None is left out, and one whose value is True has none.
+type _Flags = Sequence[tuple[str, object]]
 
 
 class Rebuild(NamedTuple):

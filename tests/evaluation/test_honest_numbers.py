@@ -3,6 +3,7 @@
 import io
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -80,3 +81,12 @@ def test_training_photos_back_no_claim(cli, hub, token, best, claims_ten):
     assert (run.status, run.json["evaluate"]["training_photos"], "model-index" in card.metadata) == (0, True, False)
     assert any(line.startswith("**These are training photos") for line in card.lines)
     assert not any("is unknown" in line or line.startswith("| Top-1 accuracy") for line in card.lines)
+
+
+def test_the_card_says_that_photos_of_16_bits_were_scaled(cli, best):
+    files = {f"{photos.SYNSETS[best[n]]}/{n}.jpg": IMAGES[n] for n in range(3)}
+    Image.fromarray(np.arange(0, 65536, 16, np.uint16).reshape(64, 64)).save(stream := io.BytesIO(), "PNG")
+    run = cli(
+        micro.NAME, "--dataset", photos.write(Path("val"), files | {f"{photos.SYNSETS[0]}/deep.png": stream.getvalue()})
+    )
+    assert any(line.startswith("1 of them have over 8 bits") for line in card_of(run).lines)

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import batched, chain
 from pathlib import Path
 
@@ -22,15 +23,24 @@ class Hashes:
     def __init__(self, dataset: Dataset) -> None:
         self._dataset = dataset
         self._known: dict[Photo, str] = {}
+        self.deep: set[Photo] = set()  # those that were read and have over 8 bits per sample
 
     def of(self, photos: Sequence[Photo]) -> list[str]:
         """Return each photo's hash."""
         unread = sorted(photo for photo in photos if photo not in self._known)
         chunks = batched(zip(unread, readers.read(self._dataset, unread), strict=True), _CHUNK, strict=False)
         with ThreadPoolExecutor(threads := min(8, machine.cores())) as pool:
-            found = chain.from_iterable(pool.map(_hashed, chunks, buffersize=2 * threads))
+            found = chain.from_iterable(pool.map(self._hashed, chunks, buffersize=2 * threads))
             self._known.update(zip(unread, found, strict=True))
         return [self._known[photo] for photo in photos]
+
+    def _hashed(self, chunk: Iterable[tuple[Photo, Path | bytes]]) -> list[str]:
+        hashes = []
+        for photo, encoded in chunk:
+            hashes.append(hashlib.sha256(content := decoding.content(photo.id, encoded)).hexdigest())
+            with suppress(InputError):  # A photo that cannot be read is reported if it is chosen.
+                self.deep.update([photo] if decoding.is_deep(photo.id, content) else [])
+        return hashes
 
     def copies_among(self, photos: Sequence[Photo]) -> set[Photo]:
         """Return those of the photos that have the same bytes as an earlier one, in the dataset's order."""
@@ -49,10 +59,6 @@ def require_same(sample: Sample, hashes: Iterable[str]) -> None:
         raise InputError(
             f"Photos of {sample.dataset.name} changed after they were chosen.", "Run the command again with --refresh."
         )
-
-
-def _hashed(chunk: Iterable[tuple[Photo, Path | bytes]]) -> list[str]:
-    return [hashlib.sha256(decoding.content(photo.id, encoded)).hexdigest() for photo, encoded in chunk]
 
 
 def _combined(hashes: Iterable[str]) -> str:

@@ -51,13 +51,15 @@ def select(
     _require_labels(dataset, listing.photos)
     drawn, hashes, listed = _draw(dataset, listing, design), contents.Hashes(dataset), len(listing.photos)
     if before_download and dataset.repo:
-        before_download(_sample(work, dataset, listing, design, drawn, 0, ""))
+        before_download(_sample(work, dataset, listing, design, drawn))
     while copies := hashes.copies_among(drawn.photos):
         if dataset.path:  # Other copies would distort the classes' sizes, and local photos are cheap to read.
             copies = hashes.copies_among(listing.photos)
         listing = listing._replace(photos=[photo for photo in listing.photos if photo not in copies])
         drawn = _draw(dataset, listing, design)
-    return _sample(work, dataset, listing, design, drawn, listed - len(listing.photos), hashes.of_all(drawn.photos))
+    sample = _sample(work, dataset, listing, design, drawn)
+    found = {"copies": listed - len(listing.photos), "deep": len(hashes.deep.intersection(drawn.photos))}
+    return sample.model_copy(update=found | {"contents": hashes.of_all(drawn.photos)})
 
 
 def photos_of(sample: Sample) -> list[Photo]:
@@ -101,9 +103,7 @@ def _unsuitable(dataset: Dataset) -> UnsuitableError:
     )
 
 
-def _sample(
-    work: Path, dataset: Dataset, listing: _Listing, design: Design, drawn: Drawn, copies: int, content_hash: str
-) -> Sample:
+def _sample(work: Path, dataset: Dataset, listing: _Listing, design: Design, drawn: Drawn) -> Sample:
     (work / "photos.json").write_text(json.dumps(drawn.photos), encoding="ascii")
     seen: set[Label] = {label for photo in listing.photos for label in photo.labels}
     if dataset.multi_label:  # A label that no photo has can still be predicted wrongly.
@@ -120,11 +120,9 @@ def _sample(
         labels=labels,
         class_sizes=tuple(sizes.get(label, 0) for label in labels),
         weights=tuple(drawn.weights.get(label, 1.0) for label in labels),
-        copies=copies,
         shards=len(files) if in_few_shards else None,
         imagenet_val=dataset.imagenet_val or all(_IMAGENET_VAL.search(photo.id) for photo in drawn.photos),
         photos=File.at(work / "photos.json"),
-        contents=content_hash,
     )
 
 

@@ -39,7 +39,7 @@ def test_limit_and_seed_choose_the_photos(cli, photo_folder):
     runs = [cli(micro.NAME, "--dataset", photo_folder, "--limit", 4, "--seed", seed) for seed in (1, 2)]
     again = cli(micro.NAME, "--dataset", photo_folder, "--limit", 4, "--seed", 1, "--refresh")
     first, second, third = (run.json["evaluate"] for run in (*runs, again))
-    assert (first["images"], first["classes"], first["available"]) == (4, 4, 12)
+    assert (first["images"], first["weighted"], first["available"]) == (4, True, 12)
     assert first == third
     assert first["fingerprint"] != second["fingerprint"]
 
