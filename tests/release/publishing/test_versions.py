@@ -53,7 +53,10 @@ def succession(run):
     return run.json["changes"]["succession"]
 
 
-@pytest.mark.parametrize("task", ["single-label", "binary", "multi-label", "embedding"])
+@pytest.mark.parametrize(
+    "task",
+    ["single-label", "multi-label", *(pytest.param(task, marks=pytest.mark.slow) for task in ("binary", "embedding"))],
+)
 def test_a_worse_release_is_stopped_until_that_is_allowed(task, built, over, hub):
     (good, wrong_before), (bad, wrong_after) = built(task), built(task, 1)
     better, worse = np.sum(wrong_after < wrong_before), np.sum(wrong_after > wrong_before)
