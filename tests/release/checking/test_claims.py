@@ -13,7 +13,7 @@ from sklearn import metrics
 
 import pipeline
 from pipeline.evaluation import recomputing
-from tests.support import faults, forging, outside, shades, shapes
+from tests.support import faults, forging, micro, outside, shades, shapes
 
 ENCODED, TRUTHS = shapes.made(90, 1)
 TASKS = ["single-label", "binary", "multi-label", "embedding"]
@@ -185,3 +185,13 @@ def test_the_range_holds_scikit_learn_s_score(photos):
     for name, value in (wanted | {"map": metrics.average_precision_score(truths, logits)}).items():
         low, high = recomputing.metric(name, table)
         assert low - 1e-9 <= 100 * value <= high + 1e-9
+
+
+def test_a_repo_s_claim_is_measured_at_its_dataset_s_own_commit(cli, verify, hub, token, photo_folder):
+    files = {f"val/{path.relative_to(photo_folder)}": path.read_bytes() for path in photo_folder.glob("*/*")}
+    dataset = hub.add("datasets/them/photos", files)
+    assert cli(micro.NAME, "--dataset", "them/photos", "--min-images", 10, "--repo", "team/model").status == 0
+    dataset.commit(dict(list(files.items())[1:]))
+    for name, is_the_same in (("them/photos", True), ("them/photos@main", False)):
+        run = verify("team/model", "--dataset", name)
+        assert (run.status, run.checks["card"]["notes"], run.json["claim"]["same_photos"]) == (0, [], is_the_same)
