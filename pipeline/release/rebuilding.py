@@ -29,7 +29,8 @@ def of(facts: Facts) -> Rebuild:
     """Return the commands, with the source pinned and with every option that shaped the model's files and score."""
     source, photos, defaults = facts.source, _photo_flags(facts), load([], {})
     task: _Flags = [("--task", facts.recipe.configure.task)]
-    evaluate = _command(["evaluate", f"./{source.name}"], photos + task) if facts.score else None
+    # This is where `run` writes by default. A push puts the repo in its place.
+    evaluate = _command(["evaluate", f"{defaults.out}/{source.name}"], photos + task) if facts.score else None
     if kinds.known()[source.kind].exists_only_in_python:
         return Rebuild(None, None, evaluate)
     name = source.id

@@ -53,7 +53,6 @@ def with_mistakes(answers, classes):
 def assert_commands_repeat(run, command):
     """Runs the card's commands. They must give the same files but the card's own, and the same score."""
     first = shutil.move(run.json["folder"], Path("first"))
-    shutil.copytree(first, first.with_name(Path(run.json["folder"]).name), dirs_exist_ok=True)
     built, *scored = cards.run_commands((first / "README.md").read_text(), command)
     files = [json.loads(Path(place, "release.json").read_bytes())["files"] for place in (first, built.json["folder"])]
     assert files[0] | {"README.md": None} == files[1] | {"README.md": None}

@@ -78,7 +78,10 @@ def test_the_cards_pooled_embedding_is_what_timms_head_reads(name, released, tmp
     for scope in cards.run_snippets("".join(f"```python\n{snippet}```\n" for snippet in snippets)):
         with torch.no_grad():
             wanted = model.forward_head(model.forward_features(scope["inputs"].pixel_values), pre_logits=True)
-        torch.testing.assert_close(scope["embedding"], wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
+        got = scope["embedding"]
+        if NATIVE[name][0].startswith("dinov2"):  # Transformers' head reads the class token and the patches' mean.
+            got = got.chunk(2, dim=1)[model.global_pool == "avg"]
+        torch.testing.assert_close(got, wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
 
 
 @pytest.mark.parametrize("name", NATIVE)
