@@ -30,7 +30,7 @@ def of(facts: Facts) -> Rebuild:
     source, photos, defaults = facts.source, _photo_flags(facts), load([], {})
     task: _Flags = [("--task", facts.recipe.configure.task)]
     # This is where `run` writes by default. A push puts the repo in its place.
-    evaluate = _command(["evaluate", f"{defaults.out}/{source.name}"], photos + task) if facts.score else None
+    evaluate = _command(["evaluate", f"{defaults.out}/{source.name}"], [*photos, *task]) if facts.score else None
     if kinds.known()[source.kind].exists_only_in_python:
         return Rebuild(None, None, evaluate)
     name = source.id
@@ -41,7 +41,7 @@ def of(facts: Facts) -> Rebuild:
         name = f"./{name}"  # The folder may be named after a tag.
     recipe = _recipe(facts.recipe, defaults)
     of_the_run = [("--revision", source.revision), ("--config", RECIPE if recipe else None)]
-    of_the_model = _model_flags(facts, defaults) + task
+    of_the_model = [*_model_flags(facts, defaults), *task]
     run = _command(["run", name, "--dry-run"], of_the_run, photos, _gate_flags(facts, defaults), of_the_model)
     return Rebuild(run, recipe, evaluate)
 
