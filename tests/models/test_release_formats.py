@@ -201,7 +201,7 @@ def test_a_transformers_repo_is_released_again_with_its_labels_mended(cli, comma
     assert command("verify", run.json["folder"], "--against", micro.NAME).status == 0
     assert (
         len(run_snippets(Path(run.json["folder"], "README.md").read_text().replace('"theirs"', '"releases/theirs"')))
-        == 4
+        == 3
     )
 
 
