@@ -18,15 +18,15 @@ MOST, ENOUGH, FEWEST = 128, 48, 8  # photos
 _TRAINING_SHARDS = 4  # at most, since each may have to be downloaded
 
 
-def set_aside(sample: Sample, recipe: Recipe, head: Labels | None, cache: Cache) -> tuple[Sample, Sample]:
-    """Return the photos to score and those to calibrate on.
+def set_aside(sample: Sample, recipe: Recipe, head: Labels | None, cache: Cache) -> tuple[Recipe, Sample, Sample]:
+    """Return the recipe that draws the photos to score, those photos, and the ones to calibrate on.
 
-    These come from the training split, or else from the rest of the scored one. Only if that has too few does the
+    The latter come from the training split, or else from the rest of the scored one. Only if that has too few does the
     scored subset give some up.
     """
     with suppress(InputError):  # Most datasets have no training split, or one that cannot be used.
         if not sample.dataset.training and (found := _of_training_split(sample, recipe, cache)).size >= FEWEST:
-            return sample, _announced(found)
+            return recipe, sample, _announced(found)
     larger = sampling.choose_photos(sample.dataset, _with(recipe, limit=sample.size + MOST), cache)
     if larger.size < 2 * FEWEST:
         raise InputError(
@@ -35,8 +35,9 @@ def set_aside(sample: Sample, recipe: Recipe, head: Labels | None, cache: Cache)
             "Give a larger --dataset, or one with a training split.",
         )
     if (left := larger.size - max(FEWEST, min(ENOUGH, larger.size // 4))) < sample.size:
-        sample = sampling.choose_photos(sample.dataset, _with(recipe, limit=left), cache, head)
-    return sample, _announced(_without(larger, sample, cache))
+        recipe = _with(recipe, limit=left)  # A release records this, so that its claim can be measured again.
+        sample = sampling.choose_photos(sample.dataset, recipe, cache, head)
+    return recipe, sample, _announced(_without(larger, sample, cache))
 
 
 def _of_training_split(sample: Sample, recipe: Recipe, cache: Cache) -> Sample:

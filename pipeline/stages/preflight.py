@@ -91,7 +91,7 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
             "Give --dataset. With --skip evaluate too, its classes need not be the model's.",
         )
     if sample and any(target.needs_calibration for target in exports):
-        sample, calibration_photos = calibration.set_aside(sample, recipe, head, cache)
+        recipe, sample, calibration_photos = calibration.set_aside(sample, recipe, head, cache)
     if sample and head:
         if pushing:
             recipe.evaluate.require_claim(sample.size, sample.dataset.name)

@@ -7,16 +7,9 @@ import pytest
 
 from pipeline.checks.records import Verified
 from pipeline.release.schema import Manifest
+from tests.support.documents import holds
 
 STORED = sorted(Path(__file__).with_name("stored").glob("*/release.json"))
-
-
-def holds(found, stored):
-    if isinstance(stored, dict):
-        return all(key in found and holds(found[key], value) for key, value in stored.items())
-    if isinstance(stored, list):
-        return len(found) == len(stored) and all(map(holds, found, stored, strict=True))
-    return found == stored
 
 
 @pytest.mark.parametrize("path", STORED, ids=lambda path: path.parent.name)

@@ -10,16 +10,13 @@ import yaml
 import pipeline
 from pipeline import recipe
 from tests.support import cards, micro, outside
+from tests.support.documents import holds
 
 STORED = Path(__file__).with_name("stored")
 
 
 def contents(path):
     return {file.relative_to(path).as_posix(): file.read_bytes() for file in Path(path).rglob("*") if file.is_file()}
-
-
-def holds(found, stored):
-    return all(holds(found[k], v) for k, v in stored.items()) if isinstance(stored, dict) else found == stored
 
 
 def test_a_recipe_keeps_every_value():
@@ -32,7 +29,7 @@ def test_a_folder_is_pushed_whole_and_its_recipe_is_read(name, push, hub):
     folder = shutil.copytree(STORED / name, Path(name))
     document = json.loads((folder / "release.json").read_bytes())
     pushed = push("--repo", "team/old", folder=folder).json
-    assert all(pushed[key] == document.get(key) for key in ("format", "verify", "export", "gate"))
+    assert all(holds(pushed[key], document.get(key)) for key in ("format", "verify", "export", "gate"))
     assert pushed["blend"] == document["source"].get("blend")
     files, stored = hub.repos["team/old"].files, contents(folder)
     assert {name for name in stored if files[name] != stored[name]} == {"README.md", "release.json"}

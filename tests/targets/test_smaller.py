@@ -78,6 +78,8 @@ def test_each_file_has_the_score_that_onnx_runtime_gives_on_photos_that_it_never
     assert [way["name"] for way in run.json["ways"]] == ["transformers", "timm", "onnx-fp16", "onnx-int8"]
     again = command("evaluate", "team/small", "--export", "onnx-int8", "--dataset", "val/val.csv", "--limit", 90)
     assert again.json["metrics"] == run.json["export"][1]["metrics"]
+    checked = command("verify", "team/small", "--dataset", "val/val.csv").json
+    assert (checked["ok"], checked["claim"]["same_photos"]) == (True, True)
 
     files = hub.repos["team/small"].files
     assert (b"latency_ms" in files["release.json"], b" ms |" in files["README.md"]) == (False, False)
