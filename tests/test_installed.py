@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from pipeline.core import extras
-from tests.support import ncnn_files, outside, variants
+from tests.support import ncnn_files, outside, slow, variants
 
 TINY = "swin_tiny_patch4_window7_224"
 # Each line of progress starts in one of these ways, so any other line is a library's.
@@ -44,7 +44,7 @@ def noise(stderr):
     return [line for line in stderr.splitlines() if not PROGRESS.fullmatch(line)]
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.parametrize("origin", slow.but(["wheel", "git"], "wheel"))
 def test_an_install_outside_the_checkout_runs_the_main_job(origin, site, hub, tmp_path):
     outside.mirror(hub, f"timm/{TINY}.ms_in1k")
     if origin == "git":

@@ -71,7 +71,7 @@ def test_the_subtle_faults_show_in_real_weights_too(name, tiny, tiny_source):
 @pytest.mark.parametrize(
     ("tag", "within"),
     [
-        (f"{TINY}.ms_in1k", 2),
+        pytest.param(f"{TINY}.ms_in1k", 2, marks=pytest.mark.slow),
         ("resnet18.a1_in1k", 5),
         *(
             pytest.param(tag, 5, marks=pytest.mark.slow)
@@ -154,6 +154,7 @@ runpy.run_module("pipeline", run_name="__main__")
 
 @outside.needs_photos
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_swin_b_from_name_to_private_repo(hub, empty_cache):
     weights = rules.backward(swin.RULES, load_file(outside.download(MICROSOFT_BASE) / "model.safetensors"))
     name = timm.get_pretrained_cfg(BASE).hf_hub_id.removeprefix("timm/")

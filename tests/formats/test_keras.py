@@ -14,7 +14,7 @@ from torch.nn import functional
 
 import pipeline
 from pipeline.formats.keras import darknet
-from tests.support import cards, outside
+from tests.support import cards, outside, slow
 from tests.support.keras_files import LAYOUTS, body, head, keras, layers, randomised, saved
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -39,7 +39,7 @@ def yolo():
     return randomised(keras.Model(image, head(maps))), answer(keras.Model(image, maps[-1]))
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", slow.but(LAYOUTS, ".keras", "Keras 2 model"))
 def test_the_body_of_a_detector_reloads_from_its_release_with_keras_features(layout, yolo, hub, tmp_path, empty_cache):
     model, wanted = yolo
     (tmp_path / "small.yaml").write_text("configure.input_size: 64")

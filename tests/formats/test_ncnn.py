@@ -334,7 +334,8 @@ def test_a_missing_extra_is_answered_with_its_install_command(tmp_path, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("last", "most_loads"), [("ReLU last 1 1 b9000 out", 2), ('Reshape last 1 1 b9000 out 6="q"', 6)]
+    ("last", "most_loads"),
+    [("ReLU last 1 1 b9000 out", 2), pytest.param('Reshape last 1 1 b9000 out 6="q"', 6, marks=pytest.mark.slow)],
 )
 def test_a_long_model_needs_few_loads_and_calls(last, most_loads, tmp_path, monkeypatch):
     lines = ["7767517", "9002 9002", "Input in 0 1 b0", *(f"ReLU r{n} 1 1 b{n} b{n + 1}" for n in range(9000)), last]

@@ -27,6 +27,7 @@ def outcome(hub, out):
     return folder, hub.repos[REPO].files, len(hub.repos[REPO].commits)
 
 
+@pytest.mark.slow
 def test_after_each_of_20_kills_a_rerun_gives_the_bytes_of_an_undisturbed_run(hub, job, tmp_path):
     def afresh():
         hub.repos.pop(REPO, None)

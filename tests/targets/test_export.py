@@ -16,7 +16,7 @@ import pipeline
 from pipeline import targets
 from pipeline.targets import ncnn, onnx
 from pipeline.targets.shared import capture, four_axes
-from tests.support import cards, faults, micro, outside, variants
+from tests.support import cards, faults, micro, outside, slow, variants
 from tests.support.loopback import USER
 from tests.support.outside import EXPORTS
 from tests.support.variants import NATIVE
@@ -133,7 +133,7 @@ def test_a_mobilevit_that_timm_has_no_counterpart_to_exports_to_ncnn(hub, tmp_pa
 _QUICK = ("swinv2", "convnext", "dinov2 swiglu", "resnet bottleneck backbone")
 
 
-@pytest.mark.parametrize("name", [pytest.param(n, marks=() if n in _QUICK else pytest.mark.slow) for n in NATIVE])
+@pytest.mark.parametrize("name", slow.but(NATIVE, *_QUICK))
 def test_every_family_exports(name, hub, tmp_path, capfd):
     variants.saved(tmp_path / "model", *NATIVE[name][1:])
     result = pipeline.run(tmp_path / "model", export=EXPORTS, skip=["evaluate"], format="transformers")
@@ -149,7 +149,8 @@ def test_every_family_exports(name, hub, tmp_path, capfd):
 def test_a_grayscale_vit_in_timms_format_works_by_its_snippets(hub, tmp_path):
     variants.saved(tmp_path / "model", *NATIVE["vit"][1:])
     result = pipeline.run("model", export="onnx,ncnn", skip=["evaluate"], format="timm", in_chans=1, out=".")
-    *_, in_timm, _, _, in_onnx, in_ncnn = cards.run_snippets((result.folder / "README.md").read_text())
+    scopes = cards.run_snippets((result.folder / "README.md").read_text())
+    in_timm, in_onnx, in_ncnn = (scope for scope in scopes if "output" in scope)
     for scope in (in_onnx, in_ncnn):
         np.testing.assert_allclose(scope["output"], in_timm["output"][0], atol=2e-5)
 

@@ -16,7 +16,7 @@ from pipeline.checks import tracing
 from pipeline.models import families, timm_model
 from pipeline.models.families.structure import NotRepresentableError
 from pipeline.models.records import Blueprint
-from tests.support import cards, outside, variants
+from tests.support import cards, outside, slow, variants
 from tests.support.variants import NATIVE
 
 
@@ -84,7 +84,7 @@ def test_the_cards_pooled_embedding_is_what_timms_head_reads(name, released, tmp
         torch.testing.assert_close(got, wanted, rtol=0, atol=1e-4 * wanted.abs().max().item())
 
 
-@pytest.mark.parametrize("name", NATIVE)
+@pytest.mark.parametrize("name", slow.but(NATIVE, "swinv2", "convnext", "resnet basic", "clip backbone"))
 def test_the_same_rules_lead_back_to_timm(name, released, tmp_path):
     _, pixels, wanted, result = released(name)
     back = pipeline.run(result.folder, out=tmp_path, format="timm", skip=["evaluate"], dry_run=True)

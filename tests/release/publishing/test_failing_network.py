@@ -10,7 +10,7 @@ import tenacity
 from huggingface_hub import constants, get_session
 
 from pipeline.hub import client, session
-from tests.support import micro
+from tests.support import micro, slow
 from tests.support.loopback import USER, RefusalError, ResetError
 
 REPO = f"{USER}/{micro.NAME}"
@@ -58,7 +58,7 @@ def inject(hub, way, when, monkeypatch):
 
 
 @pytest.mark.parametrize("way", WAYS)
-@pytest.mark.parametrize("case", ["new repo with a tag", "pull request"])
+@pytest.mark.parametrize("case", slow.but(["new repo with a tag", "pull request"], "new repo with a tag"))
 def test_one_failure_anywhere_still_ends_in_one_commit(case, way, cli, push, hub, other_release, monkeypatch):
     pr = case == "pull request"
     push(folder=other_release)

@@ -22,7 +22,7 @@ def test_a_release_is_one_commit_in_a_private_repo_and_a_repeat_is_none(cli, hub
     assert (run.status, repo.private, len(repo.commits)) == (0, True, 2)  # the first is the Hub's own
     assert repo.files == contents(run) | {".gitattributes": repo.files[".gitattributes"]}
     expected = {"repo": REPO, "commit": repo.head, "url": f"{hub.url}/{REPO}", "private": True, "changed": True}
-    expected |= {"pull_request": None, "tag": None}
+    expected |= {"pull_request": None, "tag": None, "collection": None}
     assert run.json["publish"] == expected
     assert f'model="{REPO}"' in repo.files["README.md"].decode()
     assert USER.encode() not in repo.files["release.json"]
