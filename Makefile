@@ -55,6 +55,8 @@ lint: install $(LINTERS)
 benchmark: install
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --tenfold
 	$(BIN)/python benchmarks/tables.py $(PHOTOS) --model resnet18.a1_in1k
+	PYTHONPATH=. $(BIN)/python benchmarks/int8.py $(PHOTOS)
+	$(BIN)/python benchmarks/verification.py $(PHOTOS)
 	$(BIN)/python benchmarks/release.py $(PHOTOS)
 	PYTHONPATH=. $(BIN)/python benchmarks/push.py
 	$(BIN)/python benchmarks/logs.py
