@@ -11,6 +11,7 @@ import timm
 import torch
 from PIL import Image
 from sklearn import metrics
+from transformers import BitImageProcessorPil, ResNetConfig, ResNetForImageClassification
 
 from pipeline.release import card_text
 from tests.support import cards, outside, shades, shapes
@@ -184,3 +185,25 @@ def test_records_options_and_photos_that_conflict_stop_the_run(release, models):
     ):
         run = release(models[3], *options, names=shapes.COLOURS, **saved)
         assert (run.status, cause in run.json["error"]["cause"]) == (2, True)
+
+
+@pytest.mark.parametrize(("outputs", "problem"), [(1, None), (3, "multi_label_classification"), (1, "regression")])
+def test_a_model_in_transformers_format_keeps_its_sigmoid_in_both_formats(outputs, problem, cli, command):
+    torch.manual_seed(0)
+    shape = {"embedding_size": 64, "hidden_sizes": [64, 128, 256, 512], "depths": [1] * 4, "layer_type": "basic"}
+    model = ResNetForImageClassification(ResNetConfig(**shape, num_labels=outputs, problem_type=problem)).eval()
+    model.save_pretrained("theirs")
+    BitImageProcessorPil(size={"shortest_edge": 40}, crop_size={"height": 40, "width": 40}).save_pretrained("theirs")
+    Path("names.txt").write_text("\n".join(RED if outputs == 1 else shapes.COLOURS))
+    dataset = (
+        shapes.in_table("val", ENCODED, TRUTHS) if outputs > 1 else shapes.in_folders("val", ENCODED, TRUTHS[:, 0])
+    )
+    native = cli("theirs", "--labels", "names.txt", "--dataset", dataset, "--harder-photos")
+    if problem == "regression":
+        assert (native.status, "regression" in native.stderr) == (2, True)
+        return
+    in_timm = cli(native.json["folder"], "--format", "timm", "--skip", "evaluate", "--out", "again")
+    assert [run.json["task"] for run in (native, in_timm)] == ["binary" if outputs == 1 else "multi-label"] * 2
+    assert in_timm.json["classes"] == native.json["classes"]
+    again = command("evaluate", in_timm.json["folder"], "--dataset", dataset).json
+    assert again["metrics"] == pytest.approx(native.json["evaluate"]["metrics"], abs=0.1)
