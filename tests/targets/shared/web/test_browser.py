@@ -27,7 +27,7 @@ def release(request, hub, token, tmp_path):
     dataset = photos.write(tmp_path / "photos", {f"any/{n}.jpg": photo for n, photo in enumerate(some_photos())})
     # So few photos cannot settle a budget, and this is about the runtimes.
     options = {"export": "web", "dataset": dataset, "max_drop": 3, "skip": ["evaluate"], "repo": REPO}
-    folder = pipeline.run(request.param, **options).folder
+    folder = pipeline.run(request.param, public=True, **options).folder
     activation, output = ("embedding", "pooler_output") if request.param == DINO else ("softmax", "logits")
     card, snippet = (web.snippet_of(folder, activation, dtype, output) for dtype in ("q8", "fp32"))
     assert card.code(REPO).strip() in hub.repos[REPO].files["README.md"].decode()
