@@ -9,11 +9,23 @@ import json
 import multiprocessing
 import sys
 from pathlib import Path
+from typing import Any
 
 import timm
 import torch
 from timm.data import ImageNetInfo, create_dataset, create_loader, resolve_model_data_config
 from timm.models._hub import save_for_hf
+
+
+def loader_for(model: torch.nn.Module, photos: str) -> Any:
+    class_map = {synset: index for index, synset in enumerate(ImageNetInfo().label_names())}
+    return create_loader(
+        create_dataset("", photos, class_map=class_map),
+        batch_size=8,
+        num_workers=1,
+        device=torch.device("cpu"),
+        **resolve_model_data_config(model),
+    )
 
 
 def main(name: str, photos: str, precision: str, export: str | None = None) -> None:
@@ -22,16 +34,11 @@ def main(name: str, photos: str, precision: str, export: str | None = None) -> N
     if export:
         save_for_hf(model, Path(export), safe_serialization=True)
 
-    class_map = {synset: index for index, synset in enumerate(ImageNetInfo().label_names())}
-    loader = create_loader(
-        create_dataset("", photos, class_map=class_map),
-        batch_size=8,
-        num_workers=1,
-        device=torch.device("cpu"),
-        **resolve_model_data_config(model),
-    )
+    model.to(memory_format=torch.channels_last)
+    loader, correct = loader_for(model, photos), 0
     with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=precision == "bf16"):
-        correct = sum((model(pixels).argmax(1) == labels).sum().item() for pixels, labels in loader)
+        for pixels, labels in loader:
+            correct += (model(pixels.contiguous(memory_format=torch.channels_last)).argmax(1) == labels).sum().item()
     print(json.dumps({"top1": round(100 * correct / len(loader.dataset), 3)}))
 
 

@@ -1,10 +1,13 @@
 """hubship: release timm models to the Hugging Face Hub. What is published is what was proven."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pipeline.api import *  # noqa: F403
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads this as it is imported.
 
 __version__ = "0.1.0"
 __all__ = [

@@ -1,11 +1,10 @@
 """`evaluate`: scores any model, with the evaluate stage alone."""
 
-import json
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pipeline.commands import exported
+from pipeline.commands import exported, head_start
 from pipeline.commands.records import Evaluation
 from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
@@ -50,7 +49,8 @@ def run(
             prediction_file.require_writable(predictions)
         label_set = checked_label_set(label_set)
         dataset = sampling.locate_dataset(recipe, cache)
-        located = locate(name, recipe.fetch.revision, recipe, cache, label_set=label_set, export=export)
+        with head_start.decoding_for(name, dataset, recipe, cache):
+            located = locate(name, recipe.fetch.revision, recipe, cache, label_set=label_set, export=export)
         evaluated = score(located, choose_photos(located.model, dataset, recipe, cache), recipe, cache)
         if predictions:
             prediction_file.write(predictions, evaluated.predictions)
@@ -83,7 +83,7 @@ def locate(
     found = in_export.origin if in_export else fetching.pin(resolving.identify_model(name, cache), revision)
     given = {"label_set": label_set, "resolution": recipe.configure.resolution}
     model = (in_export.settings if in_export else fetching.cached_files(found, cache)).model_copy(update=given)
-    model = model.model_copy(update={"head": _head(model, recipe.configure.task, cache)})
+    model = model.model_copy(update={"head": _head(found, model, recipe.configure.task, cache)})
     return Located(name if found.local else found.id, found, model, in_export)
 
 
@@ -101,9 +101,9 @@ def score(located: Located, sample: Sample, recipe: Recipe, cache: Cache) -> Eva
     return export.score(model, sample, cache) if export else evaluate.score(model, sample, recipe, cache)
 
 
-def _head(model: ModelFiles, task: str | None, cache: Cache) -> Labels | None:
+def _head(origin: Origin, model: ModelFiles, task: str | None, cache: Cache) -> Labels | None:
     """Return the labels of a backbone or of a model whose task is stated, since they decide which photos are drawn."""
-    if not task and _is_plainly_a_classifier(model):  # Its photos are decoded while torch is imported.
+    if not task and _is_plainly_a_classifier(origin, model):  # Its photos are decoded while torch is imported.
         return None
     head = _read_head(model, task, cache)
     return head if task or not head.are_known else None
@@ -123,8 +123,8 @@ def _read_head(model: ModelFiles, task: str | None, cache: Cache) -> Labels:
 
 def _plain_head(model: ModelFiles) -> Labels | None:
     """Return the class names in a Transformers config, which tell how to read a dataset without importing torch."""
-    with suppress(OSError, ValueError, AttributeError, LookupError, TypeError):
-        config = json.loads((model.folder / CONFIG).read_bytes())
+    config = model.peek(CONFIG)
+    with suppress(ValueError, AttributeError, LookupError, TypeError):
         names, independent = tuple(config_names.classes_in_config(config)), config_names.are_independent(config)
         return (
             None if model.label_set else Labels(outputs=len(config["id2label"]), names=names, independent=independent)
@@ -132,8 +132,9 @@ def _plain_head(model: ModelFiles) -> Labels | None:
     return None
 
 
-def _is_plainly_a_classifier(model: ModelFiles) -> bool:
-    with suppress(OSError, ValueError, AttributeError):  # The library will say what is wrong.
-        config = json.loads((model.folder / CONFIG).read_bytes())
-        return bool("ForImageClassification" in str(config.get("architectures")) or config.get("label_names"))
-    return False
+def _is_plainly_a_classifier(origin: Origin, model: ModelFiles) -> bool:
+    """Return whether the model is known to have classes, without importing torch."""
+    if origin.is_tag:
+        return timm_results.is_listed(origin)
+    config = model.peek(CONFIG)
+    return bool("ForImageClassification" in str(config.get("architectures")) or config.get("label_names"))

@@ -10,6 +10,7 @@ from pipeline import tasks
 from pipeline.core.errors import InputError
 from pipeline.core.library_errors import explained
 from pipeline.evaluation.inference.layers import Layer
+from pipeline.evaluation.inference.observation import Observation, observe
 from pipeline.models import config_names, folders, labels, probes
 from pipeline.models.families import rules, swin
 from pipeline.models.folders.base import ModelFolder, Transform, output_of
@@ -29,6 +30,7 @@ class Classifier:
     swin_weights: Weights | None  # set for a Swin, under timm's names
     probe: torch.Tensor
     probe_logits: torch.Tensor
+    observed: Observation  # what the model did with the probe
 
 
 def load(model: ModelFiles, forward: Layer | None = None) -> Classifier:
@@ -44,8 +46,8 @@ def load(model: ModelFiles, forward: Layer | None = None) -> Classifier:
         folder.require_safe()
         module, transform = None if forward else folder.load(), folder.transform()
         probe, head = probes.batch(transform), model.head or head_of(folder, None)
-        with torch.no_grad():
-            logits = output_of(module(probe)) if module is not None else None
+        result, observed = observe(module, probe) if module is not None else (None, Observation())
+        logits = None if result is None else output_of(result)
     if forward:  # Its failure is the export's, and not that of the folder.
         logits = forward(probe)
     assert logits is not None
@@ -61,6 +63,7 @@ def load(model: ModelFiles, forward: Layer | None = None) -> Classifier:
         _swin_weights(folder, module) if module is not None and head.outputs else None,
         probe,
         logits,
+        observed,
     )
 
 

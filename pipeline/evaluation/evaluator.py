@@ -1,6 +1,6 @@
 """Scores a model's files on the chosen photos. It imports torch only once the photos are being decoded."""
 
-import json
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,8 +8,9 @@ from pipeline.core.cache import Cache
 from pipeline.core.filenames import CONFIG, PROCESSOR
 from pipeline.evaluation.photos import contents, selection
 from pipeline.evaluation.pixels.feed import Feed
-from pipeline.evaluation.records import Evaluated, Sample
+from pipeline.evaluation.records import Evaluated, Precedent, Sample
 from pipeline.models import preprocessing
+from pipeline.models.preprocessing import Preprocessing
 from pipeline.models.records import ModelFiles
 
 if TYPE_CHECKING:
@@ -27,17 +28,25 @@ def score(
     precision: str,
     engine: Engine | None = None,
     transform: Transform | None = None,
+    precedent: Precedent | None = None,
 ) -> Evaluated:
     """Score the model, and write its predictions into `work`.
 
     An `engine`, such as that of an export, replaces the model's forward pass. A `transform` replaces its preprocessing.
+    With a `precedent`, only the photos whose answers could differ from it are run, and a spot check.
     """
-    guessed = None if transform else _guess_preprocessing(model)
-    direct = guessed if guessed and len(guessed.mean) == 3 else None
-    with Feed(sample.dataset, selection.photos_of(sample), direct, cache) as feed:
-        from pipeline.evaluation import report, scoring
+    photos = selection.photos_of(sample)
+    with ExitStack() as feeds:
+        feed = feeds.enter_context(Feed(sample.dataset, photos, None if transform else _direct_steps(model), cache))
+        from pipeline.evaluation import precedents, report, scoring
 
-        scored = scoring.answer_photos(model, sample, feed, device, precision, engine, transform)
+        earlier = None
+        if precedent and (precedent.model, transform) == (model, None):
+            earlier = precedents.Earlier(precedent.evaluated, None)
+        elif precedent and precedent.evaluated.score.pixels == "direct":
+            its_feed = feeds.enter_context(Feed(sample.dataset, photos, _direct_steps(precedent.model), cache))
+            earlier = precedents.Earlier(precedent.evaluated, its_feed)
+        scored = scoring.answer_photos(model, sample, feed, device, precision, engine, transform, earlier)
     contents.require_same(sample, feed.hashes)
     return report.write(work, sample, feed, scored)
 
@@ -54,14 +63,15 @@ def score_from_files(
     return report.write(work, sample, feed, scored)
 
 
-def _guess_preprocessing(model: ModelFiles) -> preprocessing.Preprocessing | None:
-    """Read the preprocessing from the JSON files where that is enough, so that decoding need not wait for timm."""
+def _direct_steps(model: ModelFiles) -> Preprocessing | None:
+    """Return the steps by which worker processes can make the model's pixels, if there seem to be any.
+
+    They are read from the JSON files where that is enough, so that decoding need not wait for timm.
+    """
     if model.timm_name or model.resolution == "test":
         from pipeline.models import folders
 
-        return preprocessing.read(folders.of(model).preprocessing_settings())
-    try:
-        in_timm = json.loads((model.folder / CONFIG).read_bytes()).get("pretrained_cfg")
-        return preprocessing.read(in_timm or json.loads((model.folder / PROCESSOR).read_bytes()))
-    except OSError, ValueError, AttributeError:
-        return None  # The library will say what is wrong.
+        steps = preprocessing.read(folders.of(model).preprocessing_settings())
+    else:
+        steps = preprocessing.read(model.peek(CONFIG).get("pretrained_cfg") or model.peek(PROCESSOR))
+    return steps if steps and len(steps.mean) == 3 else None

@@ -6,8 +6,11 @@ from pipeline import tasks
 from pipeline.core.files import File
 from pipeline.core.records import Location, Record
 from pipeline.evaluation.photos.records import Dataset
+from pipeline.models.records import ModelFiles
 from pipeline.tasks.base import Metric
 from pipeline.tasks.records import Estimate, LabelScore, WeakClass
+
+FEWEST_FOR_A_FIRST_PASS = 128  # With fewer photos, the spot checks cost more than a first pass saves.
 
 
 class Sample(Record):
@@ -36,7 +39,7 @@ class Sample(Record):
 
 
 class Rechecks(Record):
-    """This record says which half-precision answers were rechecked in fp32."""
+    """This record says which answers of a first pass were rechecked in fp32."""
 
     margin: float  # every call closer than this, in logits, was rerun in fp32
     rerun: int  # the number of those close calls
@@ -114,3 +117,10 @@ class Evaluated(Record):
     predictions: File
     outcomes: File  # what `outcome_file` reads
     class_names: tuple[str, ...] = ()  # the model's, by the numbers in the predictions
+
+
+class Precedent(Record):
+    """This record holds the score of a way to run a network, from which that of a nearly equal way can start."""
+
+    evaluated: Evaluated
+    model: ModelFiles  # whose preprocessing it used

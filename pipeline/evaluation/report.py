@@ -38,7 +38,7 @@ def write(work: Path, sample: Sample, feed: Feed, scored: Scored) -> Evaluated:
     columns: dict[str, Sequence[Any]] = {
         **task.columns(outcomes, hashes),
         "precision": [
-            "fp32" if exact and scored.rechecks else scored.engine.precision for exact in outcomes.answers["exact"]
+            "fp32" if exact and scored.rechecks else scored.method.precision for exact in outcomes.answers["exact"]
         ],
         **({"weight": [f"{weight:.6g}" for weight in outcomes.weights]} if weighted else {}),
     }
@@ -63,9 +63,9 @@ def write(work: Path, sample: Sample, feed: Feed, scored: Scored) -> Evaluated:
         model_classes=head.outputs,
         matched_by=scored.match.by if scored.match else None,
         missing_classes={synset: name for synset, name in match.missing.items() if synset in present},
-        device=next(iter(scored.engine.forwards)).type,
-        precision=scored.engine.precision,
-        forward=scored.engine.name,
+        device=scored.method.device,
+        precision=scored.method.precision,
+        forward=scored.method.forward,
         pixels="direct" if feed.steps else "processor",
         rechecks=scored.rechecks,
     )

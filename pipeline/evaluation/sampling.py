@@ -22,6 +22,13 @@ def locate_dataset(recipe: Recipe, cache: Cache) -> Dataset:
 
 def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels | None = None) -> Sample:
     """Return the subset for a model with this head, or else for any classifier. This downloads the chosen photos."""
+    sample = subset(dataset, recipe, cache, head)
+    log.info("dataset: %d photos of %s", sample.size, dataset.name)
+    return sample
+
+
+def subset(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels | None = None) -> Sample:
+    """Return what `choose_photos` does, without telling the user."""
     limit, seed = recipe.evaluate.limit, recipe.evaluate.seed
     dataset = fitting.for_model(dataset, head, cache) if head else dataset
     per_class = tasks.of(head).photos_per_class if head else 1
@@ -30,9 +37,7 @@ def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels |
         check = partial(_require_classes, head=head) if head else None
         return selection.select(work, dataset, limit, seed, per_class, check)
 
-    sample = cache.step("photos", [dataset, limit, seed, per_class], Sample, choose)
-    log.info("dataset: %d photos of %s", sample.size, dataset.name)
-    return sample
+    return cache.step("photos", [dataset, limit, seed, per_class], Sample, choose)
 
 
 def screen(sample: Sample, head: Labels, cache: Cache) -> None:

@@ -1,5 +1,7 @@
 """The records that describe a model without loading it."""
 
+import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -29,6 +31,12 @@ class ModelFiles(Record):
     def of_tag(cls, name: str, resolution: Resolution = "train") -> Self:
         """Return a model of timm's registry, without its weights."""
         return cls(folder=Path(), files={}, timm_name=name, resolution=resolution)
+
+    def peek(self, name: str) -> dict[str, Any]:
+        """Return the settings in one of the folder's JSON files as a hint, or none. Its library says what is wrong."""
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.folder / name).read_bytes()))
+        return {}
 
 
 class Blueprint(Record):

@@ -96,6 +96,11 @@ def release_name(typed: str) -> str:
     return names.for_repo(name)
 
 
+def was_looked_up(typed: str, cache: Cache) -> bool:
+    """Return whether the cache knows what timm's registry says of this name, so that timm need not be imported."""
+    return any(cache.holds("tag", [typed, required], _Lookup) for required in (True, False))
+
+
 def _tag(typed: str, cache: Cache, *, required: bool = False) -> Origin | None:
     """Look a name up in timm's registry, through the cache. An unknown one is an error only if it is `required`."""
 

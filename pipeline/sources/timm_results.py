@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from pipeline.core import resources
 from pipeline.core.cache import Cache
+from pipeline.models import preprocessing
+from pipeline.models.preprocessing import Preprocessing
 from pipeline.models.records import Blueprint
 from pipeline.recipe.values import Resolution
 from pipeline.sources.records import Origin
@@ -28,6 +30,8 @@ class Row(NamedTuple):
     top1: float
     top5: float
     parameters: float  # in millions
+    crop_pct: float
+    interpolation: str
 
     @property
     def architecture(self) -> str:
@@ -69,6 +73,19 @@ def of_tag(origin: Origin, resolution: Resolution, cache: Cache) -> Row | None:
     return at_size(origin, cache.step("size", [origin.id, resolution], Blueprint, read).pretrained_cfg["input_size"])
 
 
+def steps_of(name: str) -> Preprocessing | None:
+    """Guess the resize and the crop of a tag, or of an architecture whose tags agree. The mean and std are neutral."""
+    name = name.removeprefix("timm/")
+    smallest = (
+        min(rows, key=lambda row: row.side) for tag, rows in _rows().items() if name in (tag, rows[0].architecture)
+    )
+    if len(found := {(row.side, row.crop_pct, row.interpolation) for row in smallest}) != 1:
+        return None
+    ((side, crop_pct, interpolation),) = found
+    settings = {"input_size": (3, side, side), "crop_pct": crop_pct, "interpolation": interpolation}
+    return preprocessing.read(settings | {"mean": (0, 0, 0), "std": (1, 1, 1)})
+
+
 def of(source: Source) -> Row | None:
     """Return the published result that holds for a release, if there is one."""
     if isinstance(source, ModelSource) and source.labels.are_known:
@@ -105,6 +122,8 @@ def _rows() -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = {}
     with (FOLDER / "results-imagenet.csv").open(encoding="utf-8", newline="") as stream:
         for cells in csv.DictReader(stream):
-            figures = (float(cells[column].replace(",", "")) for column in ("top1", "top5", "param_count"))
-            rows.setdefault(cells["model"], []).append(Row(cells["model"], int(cells["img_size"]), *figures))
+            figures = (float(cells[column].replace(",", "")) for column in ("top1", "top5", "param_count", "crop_pct"))
+            rows.setdefault(cells["model"], []).append(
+                Row(cells["model"], int(cells["img_size"]), *figures, cells["interpolation"])
+            )
     return rows

@@ -11,6 +11,7 @@ from pipeline.core.progress import log
 from pipeline.sources.records import Fetched
 from pipeline.stages import ways
 from pipeline.stages.state import State, cached
+from pipeline.targets.base import Known
 from pipeline.targets.records import Exported, Exports
 
 if TYPE_CHECKING:
@@ -23,12 +24,13 @@ def run(state: State) -> Exports:
     if not settings.formats:
         return Exports()
     inputs = state.model_source, state[Fetched].model, state.released_model, plan.sample, settings.images
+    known: dict[str, Known] = {}  # Each export's check leaves its outputs here, so that its score need not repeat them.
 
     @cache
     def exporter() -> Exporter:
         from pipeline.targets.shared.exporting import Exporter
 
-        return Exporter(*inputs, state.cache)
+        return Exporter(*inputs, state.cache, known)
 
     def build(work: Path, name: str, storage: str, *keys: object) -> Exported:
         log.info("  %s ...", name)
@@ -54,7 +56,7 @@ def run(state: State) -> Exports:
     each = [exported(target.name) for target in targets.released(settings.formats)]
     if failed := next((one for one in each if not one.check.ok), None):  # Scoring the others would be in vain.
         return Exports(each=tuple(each[: each.index(failed) + 1]))
-    return ways.measured(state, each)
+    return ways.measured(state, each, known)
 
 
 def require_agreement(state: State) -> None:

@@ -1,18 +1,18 @@
 """Measures each way to run a released model on the same photos: Transformers, the source in timm, and the exports."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pipeline import targets
 from pipeline.core.filenames import WEIGHTS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
-from pipeline.evaluation.records import Evaluated
+from pipeline.evaluation.records import Evaluated, Precedent
 from pipeline.models.records import ModelFiles
 from pipeline.sources.records import Fetched
 from pipeline.stages import evaluate
 from pipeline.stages.state import State
-from pipeline.targets.base import explaining
+from pipeline.targets.base import Known
 from pipeline.targets.records import Exported, Exports, Way
 
 
@@ -29,13 +29,16 @@ class _Latency(Record):
     ms: float
 
 
-def measured(state: State, each: Sequence[Exported]) -> Exports:
-    """Return the exports with their scores and their verdicts under `--max-drop`, and the table of all ways."""
-    reference = None if "evaluate" in state.plan.skipped else evaluate.run(state)
+def measured(state: State, each: Sequence[Exported], known: Mapping[str, Known]) -> Exports:
+    """Return the exports with their scores and their verdicts under `--max-drop`, and the table of all ways.
+
+    `known` holds, by target, the outputs that the exports' checks have computed in this process.
+    """
+    reference = None if "evaluate" in state.plan.skipped else evaluate.of_release(state, each, known)
     ways, judged = _in_pytorch(state, reference), []
     for export in each:
         check, target = export.check, targets.named(export.check.format)
-        paired = _paired(state, reference, _score_export(state, export, each)) if reference else _Paired()
+        paired = _paired(state, reference, evaluate.of_export(state, export, each, known)) if reference else _Paired()
         changes: dict[str, object] = {"metrics": paired.metrics}
         if target.is_lossy:
             # Without a score, the export's own check has estimated the loss from the errors and the close calls.
@@ -59,7 +62,9 @@ def _in_pytorch(state: State, reference: Evaluated | None) -> list[Way]:
     for name, title, file, model in rows:
         paired = _Paired()
         if reference:
-            paired = _paired(state, reference, reference if source.format == "timm" else _score(state, name, model))
+            paired = _paired(
+                state, reference, reference if source.format == "timm" else _score(state, name, model, reference)
+            )
         size = sum(weights.size for name, weights in model.files.items() if not name.endswith(".json"))
         ways.append(_way(name, title, file, size, paired, _latency(state, model)))
     return ways
@@ -70,11 +75,13 @@ def _way(name: str, title: str, file: str | None, size: int, paired: _Paired, la
     return Way(name=name, title=title, file=file, bytes=size, latency_ms=latency_ms, **figures)
 
 
-def _score(state: State, name: str, model: ModelFiles) -> Evaluated:
+def _score(state: State, name: str, model: ModelFiles, reference: Evaluated) -> Evaluated:
+    """Score a way in PyTorch. For the photos that it sees as the release does, `reference` is its first pass."""
     sample, recipe = state.plan.sample, state.plan.recipe
     assert sample
+    precedent = evaluate.usable(Precedent(evaluated=reference, model=evaluate.scored_model(state)), recipe)
     if name == "timm":
-        return evaluate.score(model, sample, recipe, state.cache)
+        return evaluate.score(model, sample, recipe, state.cache, precedent)
     inputs = model, sample, recipe.device, recipe.evaluate.precision
 
     def as_pipeline_does(work: Path) -> Evaluated:
@@ -82,19 +89,10 @@ def _score(state: State, name: str, model: ModelFiles) -> Evaluated:
         from pipeline.models import folders
 
         log.info("  scoring with the processor that pipeline() takes ...")
-        return evaluator.score(work, state.cache, *inputs, transform=folders.of(model).default_transform())
+        transform = folders.of(model).default_transform()
+        return evaluator.score(work, state.cache, *inputs, transform=transform, precedent=precedent)
 
-    return state.cache.step("pipeline", inputs, Evaluated, as_pipeline_does)
-
-
-def _score_export(state: State, export: Exported, each: Sequence[Exported]) -> Evaluated:
-    assert state.plan.sample
-    target = targets.named(export.check.format)
-    files = next(one.files for one in each if target.main_file in one.files)
-    with explaining(target):
-        return evaluate.score_export(
-            evaluate.scored_model(state), target, export.folder, files, state.plan.sample, state.cache
-        )
+    return state.cache.step("pipeline", [*inputs, precedent], Evaluated, as_pipeline_does)
 
 
 def _paired(state: State, reference: Evaluated, other: Evaluated) -> _Paired:

@@ -3,13 +3,10 @@
 It assigns that to `TARGET`. A cached run imports it too, so it imports its libraries only within its methods.
 """
 
-import os
 from collections.abc import Iterable
 
 from pipeline.core import registry
 from pipeline.targets.base import Target
-
-os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # ONNX Runtime reads this as it is imported.
 
 
 def named(name: str) -> Target:

@@ -1,5 +1,6 @@
 """Defines a target: how one export format is written, run and accepted."""
 
+import hashlib
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from pipeline.targets.shared.comparison import Agreement
 
 type Forward = Callable[[ndarray], ndarray]  # takes a batch of pixels, and returns a batch of outputs
+type Known = dict[bytes, ndarray]  # an export's outputs for batches of one photo, by the hash of their pixels
 
 FP16_TOLERANCE = 1e-2  # of the largest output
 
@@ -43,6 +45,11 @@ def explaining(target: Target) -> Iterator[None]:
             f"The {target.name} export does not work: {error}.",
             f"Nothing was published. Free some memory, or leave --export {target.name} out.",
         ) from error
+
+
+def hash_of(pixels: ndarray) -> bytes:
+    """Return the key under which the outputs for these pixels are `Known`."""
+    return hashlib.sha256(pixels.tobytes()).digest()
 
 
 class Timed(NamedTuple):
@@ -76,6 +83,7 @@ class Target(ABC):
     based_on: str | None = None  # the export from whose checked files `derive` makes this one
     brings: tuple[str, ...] = ()  # the exports that are released with it
     is_lossy = False  # If so, it must be measured on real photos, and may lose `export.max_drop` points there.
+    is_first_pass = False  # whether it is so close to the weights, and so fast, that their score starts from its own
     needs_calibration = False  # whether `derive` needs photos that are not scored
 
     @property
@@ -116,6 +124,18 @@ class Target(ABC):
     def opened(self, folder: Path) -> AbstractContextManager[Forward]:
         """Load the files in the target's own runtime, and yield its forward pass."""
 
+    @contextmanager
+    def opened_for_streams(self, folder: Path) -> Iterator[Forward]:
+        """Yield the forward pass for several threads to call. Unless the runtime allows more, they take turns."""
+
+        def forward(pixels: ndarray) -> ndarray:
+            with one_at_a_time:
+                return run(pixels)
+
+        one_at_a_time = threading.Lock()
+        with self.opened(folder) as run:
+            yield forward
+
     def storage(self, settings: Export) -> str:
         """Return the precision in which the released files hold their weights."""
         return "fp32"
@@ -128,11 +148,13 @@ class Target(ABC):
         """Return the largest error with which the export is accepted, or None if only its answers count."""
         return found.fp32_tolerance if storage == "fp32" else FP16_TOLERANCE * found.largest_output
 
-    def score(self, work: Path, cache: Cache, model: ModelFiles, folder: Path, sample: Sample) -> Evaluated:
+    def score(
+        self, work: Path, cache: Cache, model: ModelFiles, folder: Path, sample: Sample, known: Known
+    ) -> Evaluated:
         """Score the export, with the preprocessing and the labels of `model`, whose weights are not needed."""
         from pipeline.evaluation import evaluator
 
-        with self.engine(folder) as engine:
+        with self.engine(folder, known) as engine:
             return evaluator.score(work, cache, model, sample, "cpu", "fp32", engine)
 
     def outputs(self, model: ModelFiles, task: Task, folder: Path, photos: Iterator[tuple[str, bytes]]) -> Timed | None:
@@ -140,16 +162,20 @@ class Target(ABC):
         return None
 
     @contextmanager
-    def engine(self, folder: Path) -> Iterator[Engine]:
-        """Yield the export as an engine, with which the evaluator scores it as it would the PyTorch model."""
+    def engine(self, folder: Path, known: Known) -> Iterator[Engine]:
+        """Yield the export as an engine, with which the evaluator scores it as it would the PyTorch model.
+
+        Each photo runs alone, so the outputs in `known` are exactly those that the export would compute again.
+        """
         import torch
 
         from pipeline.evaluation.inference.engines import Engine
 
         def forward(pixels: Tensor) -> Tensor:
-            with one_at_a_time:  # The evaluator calls from several threads, which not every runtime allows.
-                return torch.from_numpy(run(pixels.numpy()))
+            return torch.cat([torch.from_numpy(outputs(one.numpy())) for one in pixels.split(1)])
 
-        one_at_a_time = threading.Lock()
-        with self.opened(folder) as run:
+        def outputs(photo: ndarray) -> ndarray:
+            return known[key] if known and (key := hash_of(photo)) in known else run(photo)
+
+        with self.opened_for_streams(folder) as run:
             yield Engine(self.name, self.precision, {torch.device("cpu"): forward})

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pipeline.models import onnx_sessions
 from pipeline.targets.base import ExportError, Forward, Target
 
 FILE, INPUT, HIDDEN = "onnx/model.onnx", "pixel_values", "last_hidden_state"
@@ -31,6 +32,7 @@ class Onnx(Target):
     files: tuple[str, ...] = (FILE,)
     libraries = ("onnx", "onnxscript", "onnxruntime")
     place = 0
+    is_first_pass = True
     one_photo_at_a_time = False  # whether a photo's output could depend on the others in its batch
 
     def write(self, model: Any, pixels: Any, output_name: str, folder: Path) -> None:
@@ -45,7 +47,7 @@ class Onnx(Target):
                 with_hidden.require_same(pixels, session.run([HIDDEN], {INPUT: pixels.numpy()})[0])
 
     @contextmanager
-    def opened(self, folder: Path) -> Iterator[Forward]:
+    def opened(self, folder: Path, threads: int = 0) -> Iterator[Forward]:
         import numpy as np
 
         def forward(pixels: np.ndarray) -> np.ndarray:
@@ -56,7 +58,7 @@ class Onnx(Target):
                 raise ExportError(f"its output {wanted} has the shape {outputs.shape}, and not one vector per photo")
             return outputs.reshape(len(pixels), -1).astype(np.float32, copy=False)
 
-        with self._session(folder) as session:
+        with self._session(folder, threads) as session:
             (given, *others), names = session.get_inputs(), [output.name for output in session.get_outputs()]
             if others:
                 raise ExportError(f"it takes {others[0].name} beside {given.name}, and hubship has only the pixels")
@@ -64,14 +66,16 @@ class Onnx(Target):
             yield forward
 
     @contextmanager
-    def _session(self, folder: Path) -> Iterator[Any]:
-        import onnxruntime
+    def opened_for_streams(self, folder: Path) -> Iterator[Forward]:
+        from pipeline.evaluation.inference import machine, streams
 
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # It raises whatever it would log.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # Others need the cores in between.
+        with self.opened(folder, machine.threads_of_a_shared_pool(streams.usable_cores())) as forward:
+            yield forward
+
+    @contextmanager
+    def _session(self, folder: Path, threads: int = 0) -> Iterator[Any]:
         with runtime_errors():
-            yield onnxruntime.InferenceSession(folder / self.main_file, options, ["CPUExecutionProvider"])
+            yield onnx_sessions.start(folder / self.main_file, threads)
 
 
 class AnyOnnxFile(Onnx):

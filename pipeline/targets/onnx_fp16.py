@@ -15,6 +15,7 @@ class OnnxFp16(onnx.Onnx):
     files = ("onnx/model_fp16.onnx",)
     place = 1
     based_on = "onnx"
+    is_first_pass = False
     is_lossy = True
 
     def storage(self, settings: Export) -> str:

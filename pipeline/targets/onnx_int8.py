@@ -20,6 +20,7 @@ class OnnxInt8(onnx.Onnx):
     precision = "int8"
     place = 2
     based_on = "onnx"
+    is_first_pass = False
     is_lossy = needs_calibration = one_photo_at_a_time = True
 
     def storage(self, settings: Export) -> str:

@@ -13,7 +13,7 @@ from pipeline.core.files import File
 from pipeline.evaluation.records import Evaluated, Sample
 from pipeline.models import preprocessing
 from pipeline.models.records import Description, ModelFiles
-from pipeline.targets.base import Budget, Timed
+from pipeline.targets.base import Budget, Known, Timed
 from pipeline.targets.onnx_int8 import OnnxInt8
 from pipeline.tasks.base import Task
 
@@ -89,7 +89,9 @@ class Web(OnnxInt8):
             logits - np.log((1 - vectors).clip(min=3e-8)) if task.activation == "sigmoid" else logits, latency_ms
         )
 
-    def score(self, work: Path, cache: Cache, model: ModelFiles, folder: Path, sample: Sample) -> Evaluated:
+    def score(
+        self, work: Path, cache: Cache, model: ModelFiles, folder: Path, sample: Sample, known: Known
+    ) -> Evaluated:
         from pipeline.evaluation import evaluator
 
         def run(task: Task, photos: Iterator[tuple[str, bytes]]) -> ndarray:

@@ -12,6 +12,8 @@ import psutil
 import pytest
 import torch
 
+from pipeline.evaluation import passes
+from pipeline.evaluation.inference import engines
 from pipeline.models import devices
 from tests.support import micro, outside, photos, shards
 
@@ -30,6 +32,9 @@ def test_half_precision_reports_fp32s_answers(
     model.head.fc.bias.data *= 10
     micro.serve(hub, micro.NAME, model)
     monkeypatch.setattr(devices, "half_precision", lambda places: dtype)
+    monkeypatch.setattr(engines, "_PRODUCTS_PER_VALUE_FOR_ROUNDING", 0)  # This model is too narrow to gain by it.
+    monkeypatch.setattr(passes, "_HOPELESS", 2)  # The first pass goes on, however many calls are close.
+    monkeypatch.setitem(passes._BREAK_EVEN, name, 1)
     monkeypatch.setenv("PIPELINE_PIXEL_CACHE_GB", cache_gb)
     paths = sorted(many_photos.glob("*/*"))
     Path("a.parquet").write_bytes(shards.parquet([p.read_bytes() for p in paths], [p.parent.name for p in paths]))

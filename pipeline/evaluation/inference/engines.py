@@ -1,22 +1,36 @@
-"""Build the fastest forward pass that gives the published model's logits."""
+"""Choose and build the fastest forward pass that gives the published model's logits.
+
+The choice follows from counts and never from a clock, so that the same inputs on one machine give the same bytes.
+"""
 
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from typing import NamedTuple
 
 import torch
-from torch import nn
 
 from pipeline.core import machine_failures
 from pipeline.core.progress import log
 from pipeline.evaluation.classifier import Classifier
-from pipeline.evaluation.inference import swin
-from pipeline.evaluation.inference.layers import Layer, linear
+from pipeline.evaluation.inference import machine, swin, traced, tuning
+from pipeline.evaluation.inference.layers import Layer
 from pipeline.models.folders.base import output_of
 
-# These are relative to the largest logit. In half precision they only catch a broken engine; `rechecks` does the rest.
-TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 0.1, torch.float16: 0.1}
-PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16"}
+# These are relative to the largest logit. Below fp32 they only catch a broken engine, and `rechecks` does the rest.
+TOLERANCES = {torch.float32: 1e-5, torch.bfloat16: 0.1, torch.float16: 0.1, torch.int8: 1.0}
+PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp16", torch.int8: "int8"}
+
+# With fewer multiplications for each value that it computes, a CPU waits for memory, and fewer bits gain nothing.
+_PRODUCTS_PER_VALUE_FOR_ROUNDING = 150
+_LINEAR_SHARE_FOR_INT8 = 0.8  # Convolutions stay in fp32, since they would need calibrating.
+_PHOTOS_PER_CORE_FOR_TRACING = 150  # Fewer do not repay the trace.
+_LARGEST_TRACED_BYTES = 1_500_000_000  # An ONNX graph in memory is limited to 2 GB.
+_MEMORY_PER_TRACED_BYTE = 12  # Tracing holds about six copies of the weights, and may take half of the memory.
+
+type Builder = Callable[[Classifier, torch.device, torch.dtype], Layer | None]
 
 
 @dataclass(frozen=True)
@@ -28,26 +42,59 @@ class Engine:
     forwards: dict[torch.device, Layer]
 
 
-def build(model: Classifier, devices: Sequence[torch.device], half: torch.dtype | None) -> tuple[Engine, Engine | None]:
-    """Return an engine in fp32, and the same engine in `half` if that works.
+class Cheaper(NamedTuple):
+    """A less precise engine for a first pass. It is built only on demand, and `build` returns None if it fails."""
 
-    The candidate is chosen in fp32, since only that is precise enough to show that it equals the published model. If
-    none does, the published model itself is used, and only in fp32.
+    precision: str
+    build: Callable[[], Engine | None]
+
+
+def build(
+    model: Classifier,
+    devices: Sequence[torch.device],
+    half: torch.dtype | None,
+    *,
+    may_round: bool = True,
+    photos: int = 0,
+    cores: int = 1,
+) -> tuple[Engine, Cheaper | None]:
+    """Return an engine in fp32 for this many photos and, with `may_round`, a cheaper one if the model gains by that.
+
+    `half` is the half precision that the devices have. The candidate is chosen in fp32, since only that is precise
+    enough to show that it equals the published model. If none does, the published model itself is used.
     """
-    exact = next(filter(None, (_checked_engine(name, model, devices, torch.float32) for name in CANDIDATES)), None)
-    quick = _checked_engine(exact.name, model, devices, half) if exact and half else None
-    exact = exact or Engine("published", "fp32", {device: _published(model, device) for device in devices})
-    for device in devices:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)  # Other CUDA streams will read the weights.
-    return exact, quick
+    on_cpu, products = devices[0].type == "cpu", model.observed.products
+    is_dense = products.total() >= _PRODUCTS_PER_VALUE_FOR_ROUNDING * model.observed.activations
+    may_round = may_round and (is_dense or not on_cpu)
+    half = half if may_round else None
+    may_trace = on_cpu and not half and photos >= _PHOTOS_PER_CORE_FOR_TRACING * cores and _suits_tracing(model)
+    in_int8 = may_trace and may_round and products["linear"] >= _LINEAR_SHARE_FOR_INT8 * products.total()
+    trace = partial(_traced, threads=machine.threads_of_a_shared_pool(cores))
+    candidates = {"traced": trace} | CANDIDATES if may_trace and not in_int8 and not model.swin_weights else CANDIDATES
+    checked = (_checked_engine(*candidate, model, devices, torch.float32) for candidate in candidates.items())
+    if not (exact := next(filter(None, checked), None)):
+        return Engine("published", "fp32", {device: _published(model, device) for device in devices}), None
+    if not (dtype := torch.int8 if in_int8 else half):
+        return exact, None
+    name, builder = ("traced", trace) if in_int8 else (exact.name, candidates[exact.name])
+    return exact, Cheaper(PRECISIONS[dtype], partial(_checked_engine, name, builder, model, devices, dtype))
 
 
-def _checked_engine(name: str, model: Classifier, devices: Sequence[torch.device], dtype: torch.dtype) -> Engine | None:
-    """Return the named engine, or None if it does not apply, fails, or gives other logits on the probe batch."""
+def _suits_tracing(model: Classifier) -> bool:
+    """Return whether ONNX Runtime is installed, and one trace of the model fits in memory and holds for every photo."""
+    size = sum(weight.nbytes for weight in model.module.parameters())
+    fits = size <= min(_LARGEST_TRACED_BYTES, machine.memory() // _MEMORY_PER_TRACED_BYTE)
+    return fits and not model.observed.reads_values and all(map(find_spec, ("onnx", "onnxruntime")))
+
+
+def _checked_engine(
+    name: str, builder: Builder, model: Classifier, devices: Sequence[torch.device], dtype: torch.dtype
+) -> Engine | None:
+    """Return the builder's engine, or None if it does not apply, fails, or gives other logits on the probe batch."""
     try:
-        forwards = {device: forward for device in devices if (forward := CANDIDATES[name](model, device, dtype))}
+        forwards = {device: forward for device in devices if (forward := builder(model, device, dtype))}
         logits = [forward(model.probe.to(device)).cpu() for device, forward in forwards.items()]
+        # Copying the logits has waited for each GPU, so other CUDA streams can now read the weights.
         errors = [(actual - model.probe_logits).abs().max() for actual in logits]
     except Exception as error:  # Any model or torch version may fail here; the published model is the fallback.
         machine_failures.raise_if_machine_failure(error)
@@ -60,7 +107,14 @@ def _checked_engine(name: str, model: Classifier, devices: Sequence[torch.device
 def _published(model: Classifier, device: torch.device) -> Layer:
     """Return the published model's own forward pass, unchanged."""
     module = model.module if device.type == "cpu" else copy.deepcopy(model.module).to(device)
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)  # Other CUDA streams will read the weights.
     return lambda x: output_of(module(x))
+
+
+def _traced(model: Classifier, device: torch.device, dtype: torch.dtype, threads: int) -> Layer:
+    """Return the model in ONNX Runtime. It is traced on an input that is not the probe, which then tests the trace."""
+    return traced.build(model.module, torch.zeros_like(model.probe[:1]), threads, int8=dtype == torch.int8)
 
 
 def _swin(model: Classifier, device: torch.device, dtype: torch.dtype) -> Layer | None:
@@ -69,37 +123,9 @@ def _swin(model: Classifier, device: torch.device, dtype: torch.dtype) -> Layer 
 
 
 def _tuned(model: Classifier, device: torch.device, dtype: torch.dtype) -> Layer:
-    """Return the model's own forward pass with faster linear layers, in `dtype` between its first and last layer."""
-    module = copy.deepcopy(model.module).to(device)
-    layers = [layer for layer in module.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-    for layer in layers:
-        # Rounding costs the most accuracy in the first and the last layer.
-        layer_dtype = torch.float32 if layer in (layers[0], layers[-1]) else dtype
-        layer.to(layer_dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        if type(layer) is nn.Linear:
-            layer.forward = linear(layer.weight, layer.bias, device, layer_dtype)  # type: ignore[method-assign,assignment]
-        if layer_dtype != dtype:
-            layer.forward = _in_fp32(layer.forward, device, dtype if layer is layers[0] else layer_dtype)  # type: ignore[method-assign,assignment]
-
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            return output_of(module(x))
-
-    return forward
+    """Return the model's own forward pass, with its layers joined."""
+    return tuning.build(model.module, model.observed, device, dtype)
 
 
-def _in_fp32(layer: Layer, device: torch.device, output_dtype: torch.dtype) -> Layer:
-    """Wrap a layer so that it computes in fp32 even under autocast."""
-
-    def forward(x: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(device.type, enabled=False):
-            return layer(x.float()).to(output_dtype)
-
-    return forward
-
-
-# The fastest comes first.
-CANDIDATES: dict[str, Callable[[Classifier, torch.device, torch.dtype], Layer | None]] = {
-    "swin": _swin,
-    "tuned": _tuned,
-}
+# These run in any precision and on any device. The fastest comes first.
+CANDIDATES: dict[str, Builder] = {"swin": _swin, "tuned": _tuned}

@@ -1,4 +1,4 @@
-"""Run a linear layer through the fastest library for the device."""
+"""Run a linear layer or a convolution through the fastest library for the device."""
 
 from collections.abc import Callable
 
@@ -22,6 +22,27 @@ def linear(
     if gelu:
         return lambda x: torch.ops.aten.gelu_(functional.linear(x.to(dtype), weight, bias))
     return lambda x: functional.linear(x.to(dtype), weight, bias)
+
+
+def convolution(layer: torch.nn.Conv2d) -> Layer:
+    """Return the layer's forward pass. On a CPU, its weights are put into oneDNN's order once, and not per batch."""
+    weight, bias, dtype = layer.weight.detach(), layer.bias, layer.weight.dtype
+    is_usual = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+    if not (weight.is_cpu and is_usual and (dtype == torch.float32 or _suits_onednn(dtype))):
+        return layer.forward
+    geometry = layer.padding, layer.stride, layer.dilation, layer.groups
+    packed: dict[torch.Size, torch.Tensor] = {}  # The best order depends on the input's shape.
+
+    def forward(x: torch.Tensor) -> torch.Tensor:
+        if x.shape not in packed:
+            packed[x.shape] = torch.ops.mkldnn._reorder_convolution_weight(weight, *geometry, x.shape)
+        x = x.to(dtype).contiguous(memory_format=torch.channels_last)
+        result: torch.Tensor = torch.ops.mkldnn._convolution_pointwise(
+            x, packed[x.shape], bias, *geometry, "none", [], ""
+        )
+        return result
+
+    return forward
 
 
 def _suits_onednn(dtype: torch.dtype) -> bool:

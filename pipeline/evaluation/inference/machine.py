@@ -10,6 +10,7 @@ import psutil
 
 _MEMORY_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
 _USUAL_AREA = 224 * 224
+_MANY_PHOTOS_PER_CORE = 1000
 _MAX_CPU_STREAMS = 8  # more would only wait for the GIL
 
 
@@ -38,18 +39,27 @@ def memory() -> int:
     return int(min(limits))
 
 
-def decoders() -> int:
-    """Return how many workers should decode photos: one per core but one, and at most one per 500 MB."""
-    return max(1, min(cores() - 1, memory() // 500_000_000))
+def decoders(photos: int = 0) -> int:
+    """Return how many workers should decode photos, which is at most one per 500 MB.
+
+    One core is left to the imports, unless there are so many photos that a small model would then wait for them.
+    """
+    spare = 0 if photos >= _MANY_PHOTOS_PER_CORE * cores() else 1
+    return max(1, min(cores() - spare, memory() // 500_000_000))
 
 
-def on_cpu(cores: int, memory: int, area: int) -> Layout:
+def on_cpu(cores: int, memory: int, area: int = _USUAL_AREA) -> Layout:
     """Return the layout for a CPU and inputs of `area` pixels.
 
     It prefers small batches on one core each, which stay in that core's cache and never wait for another core.
     """
     threads = math.ceil(cores / max(1, min(_MAX_CPU_STREAMS, memory // 1_000_000_000)))
     return Layout(cores // threads, threads, min(32, max(1, 4 * threads * _USUAL_AREA // area)))
+
+
+def threads_of_a_shared_pool(cores: int) -> int:
+    """Return how many threads a runtime may use for one run, if all streams on a CPU share its helper threads."""
+    return cores - on_cpu(cores, memory()).streams + 1
 
 
 def on_gpus(gpus: int, memory: int, area: int) -> Layout:

@@ -1,4 +1,4 @@
-"""Rerun close calls in fp32, so that half precision reports the same answers.
+"""Rerun close calls in fp32, so that a cheaper first pass, such as one in half precision, reports the same answers.
 
 A sample of the other photos is spot-checked in fp32, and any doubt widens the margin that defines a close call.
 """
@@ -11,26 +11,36 @@ from numpy.typing import NDArray
 from pipeline.evaluation.inference.answers import Answers
 from pipeline.evaluation.records import Rechecks
 
-MIN_PHOTOS = 128  # with fewer, the spot checks cost more than half precision saves
-MARGINS = {"bf16": 0.25, "fp16": 0.05}  # the initial margins, in logits; fp16 has three more bits
+# These are the initial margins, in logits. A first pass in fp32 is that of another runtime, or of other pixels.
+MARGINS = {"int8": 1.0, "bf16": 0.25, "fp16": 0.05, "fp32": 0.05}
+MOST_CLOSE_CALLS = 0.5  # With a larger share, the errors are too large to trust the rest, and nothing is saved.
 
 type Indices = NDArray[np.int64]
 
 
+def close_calls(quick: Answers, precision: str, exact: Answers | None = None) -> float:
+    """Return the share of a first pass's answers that would be rerun. `exact` has the first few of them in fp32."""
+    error = 0 if exact is None else _largest_error(quick[: len(exact)], exact)
+    # The margin ends at about twice what so few photos suggest, since errors have a long tail.
+    return float((quick["gap"] < max(MARGINS[precision], 4 * error)).mean())
+
+
 def recheck_in_fp32(
-    quick: Answers, order: Indices, precision: str, exact: Callable[[Indices], Answers]
+    quick: Answers, order: Indices, precision: str, exact: Callable[[Indices], Answers], known: Answers | None = None
 ) -> tuple[Answers, Rechecks]:
-    """Return the half-precision answers `quick` with every doubtful one recomputed in fp32, and a record of that work.
+    """Return the first pass's answers `quick` with every doubtful one recomputed in fp32, and a record of that work.
 
     `order` is the seeded order in which photos are drawn for spot checks. `exact` returns the fp32 answers for an
-    ascending array of photo indices.
+    ascending array of photo indices. `known` has those of the first few photos, which count as further spot checks.
     """
     answers, gaps = quick.copy(), quick["gap"]
     spot_checked = np.zeros(len(quick), bool)
+    if known is not None:
+        answers[: len(known)], spot_checked[: len(known)] = known, True
     margin, draw_more = MARGINS[precision], True
     while True:
         rerun = gaps < margin
-        fell_back = rerun.mean() > 0.5  # then the errors are too large to trust the rest
+        fell_back = rerun.mean() > MOST_CLOSE_CALLS
         candidates = order[~(rerun | answers["exact"])[order]]
         drawn = candidates[: min(256, max(24, len(quick) // 50)) if draw_more else 0]
         spot_checked[drawn] = not fell_back
@@ -53,7 +63,7 @@ def recheck_in_fp32(
 
 
 def _largest_error(quick: Answers, exact: Answers) -> float:
-    """Return the most that half precision changed the difference between two of a photo's leading logits."""
+    """Return the most that the first pass changed the difference between two of a photo's leading logits."""
     same = (quick["top"][:, :, None] == exact["top"][:, None, :]) & (quick["top"][:, :, None] >= 0)
     with np.errstate(invalid="ignore"):  # a small head is padded with infinities
         moved = quick["logits"][:, :, None] - exact["logits"][:, None, :]

@@ -1,9 +1,9 @@
 """Run batches in parallel, on a few cores each or on every GPU, and split them when memory runs out."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext
 from itertools import batched, count, cycle, islice
 from typing import Any
 
@@ -14,8 +14,13 @@ from numpy.typing import NDArray
 from pipeline.core import machine_failures
 from pipeline.core.progress import log
 from pipeline.evaluation.inference import machine
-from pipeline.evaluation.inference.answers import Answers, in_full, summarise
+from pipeline.evaluation.inference.answers import ANSWER, Answers, in_full, summarise
 from pipeline.evaluation.inference.engines import Engine
+
+
+def usable_cores() -> int:
+    """Return how many cores the streams may use, which a calling program can lower as it does for torch."""
+    return min(torch.get_num_threads(), machine.cores())
 
 
 @contextmanager
@@ -24,12 +29,29 @@ def one_thread() -> Iterator[int]:
 
     Yield the number of cores that the streams may use.
     """
-    before = torch.get_num_threads()
+    before, cores = torch.get_num_threads(), usable_cores()
     torch.set_num_threads(1)
     try:
-        yield min(before, machine.cores())
+        yield cores
     finally:
         torch.set_num_threads(before)
+
+
+def on_every_core[T, R](work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """Yield `work` of each item in order, computed on the CPU's streams. Only a few items are held at a time."""
+    with one_thread() as cores:
+        yield from _in_parallel(machine.on_cpu(cores, machine.memory()), work, items)
+
+
+def _in_parallel[R](layout: machine.Layout, work: Callable[..., R], *arguments: Iterable[Any]) -> Generator[R]:
+    """Yield what `map` would, computed on a thread for each of the layout's streams."""
+
+    def start_thread() -> None:
+        torch.get_num_threads()  # initialises this thread now; later, torch would use whichever count was set last
+        torch.set_num_threads(layout.threads)
+
+    with ThreadPoolExecutor(layout.streams, initializer=start_thread) as pool:
+        yield from pool.map(work, *arguments, buffersize=2 * layout.streams)
 
 
 class Streams:
@@ -47,7 +69,7 @@ class Streams:
             for device in islice(cycle(devices), self._layout.streams)
         ]
         # `_part_size` is how many photos go through the model at once. It shrinks when memory runs out.
-        self._batch = self._part_size = min(self._layout.batch, photos)
+        self.batch = self._part_size = min(self._layout.batch, photos)
 
     def answers[T](
         self,
@@ -65,25 +87,20 @@ class Streams:
 
         def answer(batch: Sequence[T], start: int, stream: tuple[torch.device, Any]) -> Answers:
             device, cuda_stream = stream
+            torch.set_flush_denormal(True)  # Masked attention yields many denormals, which slow a CPU severalfold.
             with torch.inference_mode(), torch.cuda.stream(cuda_stream) if cuda_stream else nullcontext():
                 logits = self._logits(lambda part: engine.forwards[device](collate(part, device)), list(batch))
                 if truths is None:
                     return in_full(logits)
                 return summarise(logits, truths[start : start + len(batch)], exact=engine.precision == "fp32")
 
-        batches, starts = batched(photos, self._batch, strict=False), count(0, self._batch)
+        batches, starts = batched(photos, self.batch, strict=False), count(0, self.batch)
         done = []
-        with ThreadPoolExecutor(len(self._streams), initializer=self._start_thread) as pool:
-            for answered in pool.map(answer, batches, starts, cycle(self._streams), buffersize=2 * len(self._streams)):
+        with closing(_in_parallel(self._layout, answer, batches, starts, cycle(self._streams))) as results:
+            for answered in results:
                 done.append(answered)
                 advance(len(answered))
-        return np.concatenate(done)
-
-    def _start_thread(self) -> None:
-        """Configure torch in a new worker thread."""
-        torch.get_num_threads()  # initialises this thread now; later, torch would use whichever count was set last
-        torch.set_num_threads(self._layout.threads)
-        torch.set_flush_denormal(True)  # masked attention yields many denormals, which slow a CPU severalfold
+        return np.concatenate(done) if done else np.empty(0, ANSWER)
 
     def _logits[T](self, forward: Callable[[list[T]], torch.Tensor], batch: list[T]) -> torch.Tensor:
         """Return a batch's logits. Whenever memory runs out, try again in parts of half the size."""

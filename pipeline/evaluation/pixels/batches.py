@@ -27,7 +27,7 @@ def agree(steps: Preprocessing, transform: Transform, photos: Iterable[tuple[Ima
     """
     synthetic = probes.of_many_shapes(steps.resize[0])
     for image, data in chain(photos, ((image, steps.geometry.apply(image)) for image in synthetic)):
-        actual, expected = _normalised(steps, [data], torch.device("cpu"))[0], transform(image)
+        actual, expected = normalised(steps, [data], torch.device("cpu"))[0], transform(image)
         if actual.shape != expected.shape or not (actual - expected).abs().max() <= probes.PIXEL_TOLERANCE:
             return False
     return True
@@ -39,14 +39,14 @@ def collator(steps: Preprocessing | None, transform: Transform) -> Collate:
 
 
 def _collate_directly(steps: Preprocessing, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
-    return _normalised(steps, [photo.data for photo in photos], device)
+    return normalised(steps, [photo.data for photo in photos], device)
 
 
 def _collate_with_processor(transform: Transform, photos: Sequence[Loaded], device: torch.device) -> torch.Tensor:
     return torch.stack([transform(decoding.decode(photo.name, photo.data)) for photo in photos]).to(device)
 
 
-def _normalised(steps: Preprocessing, photos: Sequence[bytes], device: torch.device) -> torch.Tensor:
+def normalised(steps: Preprocessing, photos: Sequence[bytes], device: torch.device) -> torch.Tensor:
     """Return a normalised NCHW batch on the device, from each photo's cropped 8-bit RGB pixels."""
     # The pixels are converted on the device, since 8-bit values are a quarter of the transfer that floats would be.
     staged = torch.empty((len(photos), *steps.crop, 3), dtype=torch.uint8, pin_memory=device.type == "cuda")

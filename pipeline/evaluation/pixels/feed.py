@@ -44,16 +44,15 @@ class Feed:
         encoded = zip((photo.id for photo in photos), readers.read(self._dataset, photos), strict=True)
         return iter(self._prefetches.enter_context(Prefetch(self._job, encoded, len(photos))))
 
-    def first_decoded(self, count: int) -> list[tuple[Image.Image, bytes]]:
-        """Return those of the first `count` photos that were not cached, each as an image and its pixels.
+    def first_with_images(self, count: int) -> list[tuple[Image.Image, bytes]]:
+        """Return the first `count` photos, each as an image and its pixels.
 
         This does not consume them: `all` still yields every photo.
         """
         first = list(islice(self._first_pass, count))
         self._first_pass = chain(first, self._first_pass)
-        fresh = {photo: loaded.data for photo, loaded in zip(self.photos, first, strict=False) if loaded.decoded}
-        sources = zip(fresh, readers.read(self._dataset, list(fresh)), strict=True)
-        return [(decoding.decode(p.id, decoding.content(p.id, source)), fresh[p]) for p, source in sources]
+        sources = zip(first, readers.read(self._dataset, self.photos[:count]), strict=True)
+        return [(decoding.decode(one.name, decoding.content(one.name, source)), one.data) for one, source in sources]
 
     def drop_steps(self) -> None:
         """Restart the feed without `steps`, so that it yields encoded photos for the model's own processor."""

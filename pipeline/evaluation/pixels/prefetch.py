@@ -33,7 +33,6 @@ class Loaded(NamedTuple):
     name: str
     sha256: str
     data: bytes  # the 8-bit pixels or, without a geometry, the encoded photo
-    decoded: bool = False  # whether it was decoded in this run, rather than read from the cache
     stored: bool = False  # whether this run added it to the cache
 
 
@@ -58,7 +57,7 @@ def _load(job: Job, store: bool, chunk: Sequence[Encoded]) -> list[Loaded]:
         else:
             pixels = job.geometry.apply(decoding.decode(name, content))
             stored = job.cache.write(sha256, pixels) if store else False
-            loaded.append(Loaded(name, sha256, pixels, decoded=True, stored=stored))
+            loaded.append(Loaded(name, sha256, pixels, stored=stored))
     return loaded
 
 
@@ -81,7 +80,7 @@ class Prefetch:
     def __init__(self, job: Job, photos: Iterable[Encoded], count: int) -> None:
         self._job, self._chunks = job, batched(photos, CHUNK, strict=False)
         self._budget = Budget(job.cache.folder)
-        workers = min(count // PHOTOS_PER_WORKER, machine.decoders()) if job.geometry else 0
+        workers = min(count // PHOTOS_PER_WORKER, machine.decoders(count)) if job.geometry else 0
         # Decoding threads would contend for the GIL. loky's processes do not rerun the calling program's script.
         self._pool: Executor = (
             loky.ProcessPoolExecutor(workers, initializer=_start_worker, initargs=(os.getpid(),))

@@ -12,6 +12,7 @@ import torch
 
 from pipeline.checks import features, tracing
 from pipeline.core.files import File
+from pipeline.evaluation.inference import streams
 from pipeline.models import devices
 from pipeline.models.folders.base import output_of
 from pipeline.targets.base import ExportError, Forward
@@ -48,11 +49,19 @@ class Agreement:
 
 
 def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> Agreement:
-    """Run the export on each case, and return how far its outputs are from the model's."""
+    """Run the export on each case, and return how far its outputs are from the model's.
+
+    `forward` is called from several threads at once.
+    """
+    return agreement(model, task, streams.on_every_core(lambda case: (case, forward(case[0].numpy())), cases))
+
+
+def agreement(model: Any, task: Task, results: Iterable[tuple[Case, np.ndarray]]) -> Agreement:
+    """Return how far an export's outputs for each case are from the model's."""
     images, changes, pairs = 0, [], []
     max_diff, largest, worst = 0.0, 0.0, torch.empty(0)
-    for pixels, wanted in cases:
-        got = torch.from_numpy(forward(pixels.numpy()))
+    for (pixels, wanted), outputs in results:
+        got = torch.from_numpy(outputs)
         if got.shape != wanted.shape:
             raise ExportError(f"its output is {tuple(got.shape)}, and the model's {tuple(wanted.shape)}")
         diffs = (got - wanted).abs().amax(1).nan_to_num(torch.finfo(torch.float32).max)
@@ -69,10 +78,13 @@ def compare(model: Any, task: Task, forward: Forward, cases: Iterable[Case]) -> 
 
 def computed_cases(model: Any, images: Iterable[torch.Tensor]) -> Iterator[Case]:
     """Yield the images in batches, each with the model's outputs."""
-    for pixels in _batches(iter(images)):
-        with devices.full_precision():
-            outputs = output_of(model(pixels))
-        yield pixels, outputs
+
+    @torch.no_grad()
+    def case(pixels: torch.Tensor) -> Case:
+        return pixels, output_of(model(pixels))
+
+    with devices.full_precision():
+        yield from streams.on_every_core(case, _batches(iter(images)))
 
 
 def save_outputs(cases: Iterable[Case], path: Path) -> File:
@@ -90,8 +102,8 @@ def saved_cases(outputs: File, images: Iterable[torch.Tensor]) -> Iterator[Case]
 
 
 def _batches(images: Iterator[torch.Tensor]) -> Iterator[torch.Tensor]:
-    """Yield batches of 1, 3 and then 4 images. The model was traced with 2, so a fixed batch size shows."""
-    for size in chain([1, 3], repeat(4)):
+    """Yield batches of 1 and 3, and then single images. The model was traced with 2, so a fixed batch size shows."""
+    for size in chain([1, 3], repeat(1)):
         if not (batch := list(islice(images, size))):
             return
         yield torch.stack(batch)

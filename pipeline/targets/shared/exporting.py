@@ -18,16 +18,17 @@ from pipeline.evaluation.photos import readers, selection
 from pipeline.evaluation.pixels import decoding
 from pipeline.evaluation.records import Sample
 from pipeline.models import conversion, description, folders, probes
+from pipeline.models.plain import PlainModel
 from pipeline.models.records import Description, ModelFiles
 from pipeline.recipe import Configure
-from pipeline.targets.base import Budget, ExportError, Target, explaining
+from pipeline.targets.base import Budget, ExportError, Known, Target, explaining, hash_of
 from pipeline.targets.records import ExportCheck, Exported
 from pipeline.targets.shared import comparison, latency
-from pipeline.targets.shared.capture import PlainModel
 from pipeline.targets.shared.comparison import Agreement, Case
 from pipeline.targets.shared.quantising import estimate
 
 _SYNTHETIC_SIZES = ((500, 375), (333, 500), (640, 480), (256, 256))
+_KEPT_BYTES = 200_000_000
 
 
 class Exporter:
@@ -41,13 +42,18 @@ class Exporter:
         sample: Sample | None,
         limit: int,
         cache: Cache,
+        known: dict[str, Known],
     ) -> None:
-        """Load the `verified` model. Exports are compared with it on up to `limit` photos of `sample`."""
-        self._task, self._sample, self._limit, self._cache = source.task, sample, limit, cache
+        """Load the `verified` model. Exports are compared with it on up to `limit` photos of `sample`.
+
+        Their outputs for those photos are added to `known`, under the target's name.
+        """
+        self._task, self._sample, self._limit, self._cache, self._known = source.task, sample, limit, cache, known
         self._fetched, self._verified = folders.of(fetched), folders.of(verified)
         self._model, self._transform = self._verified.load(), self._verified.transform()
         self._images = [self._transform(probes.image(*size)) for size in _SYNTHETIC_SIZES]
         self._synthetic_cases = list(comparison.computed_cases(self._model, self._images))
+        self._kept: list[torch.Tensor] = []
 
     def export(self, target: Target, storage: str, work: Path) -> Exported:
         """Write the target's files into `work`, and return them with the result of their check."""
@@ -66,7 +72,7 @@ class Exporter:
     ) -> Exported:
         """Make a lossy export in `work` from one that has passed its check, and compare it on the photos."""
         assert self._sample
-        photos = self._pixels(calibration, calibration.size, "photos for calibration") if calibration else ()
+        photos = map(self._decoded, self._encoded(calibration, calibration.size)) if calibration else ()
         budget = Budget(self._task, max_drop, self._sample.size, [pixels.numpy() for pixels in photos])
         folder = work if target.files else base.folder
         (folder / target.main_file).parent.mkdir(exist_ok=True)
@@ -155,7 +161,14 @@ class Exporter:
             return None
 
     def _compare(self, target: Target, work: Path, cases: Iterable[Case]) -> Agreement:
-        with target.opened(work) as forward:
+        """Compare the files that are now in `work`. Their outputs replace those known of the target's earlier ones."""
+        known = self._known[target.name] = {}
+
+        def forward(pixels: np.ndarray) -> np.ndarray:
+            outputs = known[hash_of(pixels)] = run(pixels)
+            return outputs
+
+        with target.opened_for_streams(work) as run:
             return comparison.compare(self._model, self._task, forward, cases)
 
     def _compare_final_files(self, target: Target, folder: Path) -> Agreement:
@@ -168,31 +181,36 @@ class Exporter:
         wanted = np.concatenate([case[1].numpy() for case in cases])
         if self._task.activation == "softmax" and outputs.shape == wanted.shape:
             outputs = outputs + (wanted - outputs).mean(1, keepdims=True)
-        rows = iter(outputs)
-        return comparison.compare(self._model, self._task, lambda batch: np.stack([next(rows) for _ in batch]), cases)
+        batches = np.split(outputs, np.cumsum([len(pixels) for pixels, _ in cases])[:-1])
+        return comparison.agreement(self._model, self._task, zip(cases, batches, strict=True))
 
     def _final_cases(self, unit: str) -> Iterable[Case]:
         if not self._sample:
             return self._synthetic_cases
-        return comparison.saved_cases(self._outputs_on_photos, self._pixels(self._sample, self._limit, unit))
+        return comparison.saved_cases(self._outputs_on_photos, self._compared_pixels(unit))
 
     @cached_property
     def _outputs_on_photos(self) -> File:
         def compute(work: Path) -> File:
-            assert self._sample
-            cases = comparison.computed_cases(
-                self._model, self._pixels(self._sample, self._limit, "photos through PyTorch")
-            )
+            cases = comparison.computed_cases(self._model, self._compared_pixels("photos through PyTorch"))
             return comparison.save_outputs(cases, work / "outputs.npy")
 
         return self._cache.step("outputs", [self._verified.model, self._sample, self._limit], File, compute)
 
-    def _pixels(self, sample: Sample, limit: int, unit: str) -> Iterator[torch.Tensor]:
-        """Yield the model's input for up to `limit` photos."""
-        with counting(unit, min(limit, sample.size)) as advance:
-            for name, encoded in self._encoded(sample, limit):
-                yield self._transform(decoding.decode(name, encoded))
+    def _compared_pixels(self, unit: str) -> Iterator[torch.Tensor]:
+        """Yield the inputs on which the exports are compared. The first are kept, and so are decoded only once."""
+        assert self._sample
+        with counting(unit, min(self._limit, self._sample.size)) as advance:
+            for number, photo in enumerate(self._encoded(self._sample, self._limit)):
+                pixels = self._kept[number] if number < len(self._kept) else self._decoded(photo)
+                if number == len(self._kept) and number * pixels.nbytes < _KEPT_BYTES:
+                    self._kept.append(pixels)
+                yield pixels
                 advance(1)
+
+    def _decoded(self, photo: tuple[str, bytes]) -> torch.Tensor:
+        """Return the model's input for a photo's name and bytes."""
+        return self._transform(decoding.decode(*photo))
 
     @staticmethod
     def _encoded(sample: Sample, limit: int) -> Iterator[tuple[str, bytes]]:

@@ -49,7 +49,7 @@ class Reference:
         """Return whether the export in the release's `folder` computes what the weights do, and the figures."""
         is_quantised = target.precision != "fp32"
         cases = self._scenes if is_quantised else self._probes
-        with target.opened(folder) as forward:  # Only the outputs count here, so any task will do.
+        with target.opened_for_streams(folder) as forward:  # Only the outputs count here, so any task will do.
             found = comparison.compare(self._model, tasks.of(Labels(outputs=0)), forward, cases)
         tolerance = None if target.is_lossy else target.tolerance(found, storage)
         if tolerance is None:

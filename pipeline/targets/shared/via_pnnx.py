@@ -12,10 +12,10 @@ from pipeline.core.errors import InputError
 from pipeline.formats.ncnn import model as ncnn
 from pipeline.formats.ncnn import runtime
 from pipeline.formats.ncnn.layer import Layer
+from pipeline.models.plain import PlainModel
 from pipeline.targets.base import ExportError
 from pipeline.targets.ncnn import INPUT, OUTPUT
 from pipeline.targets.shared import capture
-from pipeline.targets.shared.capture import PlainModel
 
 
 def convert(model: PlainModel, pixels: torch.Tensor, param: Path) -> None:

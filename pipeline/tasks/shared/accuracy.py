@@ -6,16 +6,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import datasets
-import evaluate
 import numpy as np
 
 from pipeline.tasks.records import NO_OUTPUT, Measured, Outcomes, WeakClass
-from pipeline.tasks.shared import intervals, wilson
+from pipeline.tasks.shared import evaluate_core, intervals, wilson
 
 MIN_PHOTOS_PER_CLASS = 10
 
 
-class TopK(evaluate.Metric):  # type: ignore[misc]
+class TopK(evaluate_core.Metric):  # type: ignore[misc]
     """This metric says for each photo whether it is right at top-1 and at top-5.
 
     It is defined here because `evaluate.load` downloads and runs code.
@@ -23,7 +22,7 @@ class TopK(evaluate.Metric):  # type: ignore[misc]
 
     def _info(self) -> Any:
         index = datasets.Value("int32")
-        return evaluate.MetricInfo(
+        return evaluate_core.MetricInfo(
             description="Whether the reference is the first prediction, and one of the first five.",
             citation="",
             features=datasets.Features({"predictions": datasets.List(index), "references": index}),

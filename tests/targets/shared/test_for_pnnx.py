@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch.nn import functional
 
+from pipeline.models.plain import PlainModel
 from pipeline.targets import ncnn
-from pipeline.targets.shared.capture import PlainModel
 
 PIXELS = torch.randn(2, 3, 8, 12, generator=torch.Generator().manual_seed(0))
 

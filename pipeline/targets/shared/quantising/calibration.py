@@ -31,6 +31,13 @@ class Channels:
     is_signed: bool
     size: int  # the number of values for one photo, in all channels
 
+    @classmethod
+    def of(cls, values: np.ndarray, channel_axis: int) -> Channels:
+        """Return the statistics of one photo's values."""
+        rows = np.moveaxis(values, channel_axis, -1).reshape(-1, values.shape[channel_axis])
+        lowest, mean_square = rows.min(0), np.einsum("rc,rc->c", rows, rows) / len(rows)
+        return cls(rows.mean(0), mean_square, np.maximum(rows.max(0), -lowest), bool(lowest.min() < 0), rows.size)
+
     def divided_by(self, scale: np.ndarray) -> Channels:
         """Return the statistics of the input after each channel is divided by its scale."""
         return Channels(self.mean / scale, self.mean_square / scale**2, self.peak / scale, self.is_signed, self.size)
@@ -44,22 +51,26 @@ def channels(
     sizes: dict[Layer, int] = {}
     second_peaks: dict[Layer, np.ndarray] = {}
     names = [layer.input for layer in layers] + [layer.output for layer in layers if layer.is_convolution]
-    for count, values in enumerate(running.activations(model, names, photos, scratch), start=1):
+
+    def of_one_photo(values: dict[str, np.ndarray]) -> dict[Layer, Channels]:
         for layer in layers:
-            rows = np.moveaxis(values[layer.input], layer.channel_axis, -1)
-            rows = rows.reshape(-1, rows.shape[-1])
+            if layer not in sizes:
+                given, outputs = values[layer.input], len(layer.weights(model.graph))
+                rows = given.size // given.shape[layer.channel_axis]
+                sizes[layer] = values[layer.output].size if layer.is_convolution else rows * outputs
+        return {layer: Channels.of(values[layer.input], layer.channel_axis) for layer in layers}
+
+    for count, of_photo in enumerate(running.activations(model, names, photos, scratch, of_one_photo), start=1):
+        for layer, one in of_photo.items():
             if layer not in found:
-                mean, mean_square, peak, second_peaks[layer] = np.zeros((4, rows.shape[1]))
-                found[layer] = Channels(mean, mean_square, peak, False, rows.size)
-                outputs = len(layer.weights(model.graph))
-                sizes[layer] = values[layer.output].size if layer.is_convolution else len(rows) * outputs
-            total, lowest = found[layer], rows.min(0)
-            total.mean += (rows.mean(0) - total.mean) / count
-            total.mean_square += (np.einsum("rc,rc->c", rows, rows) / len(rows) - total.mean_square) / count
-            peak = np.maximum(rows.max(0), -lowest)
-            second_peaks[layer] = np.maximum(second_peaks[layer], np.minimum(total.peak, peak))
-            total.peak = np.maximum(total.peak, peak)
-            total.is_signed |= bool(lowest.min() < 0)
+                mean, mean_square, peak, second_peaks[layer] = np.zeros((4, len(one.mean)))
+                found[layer] = Channels(mean, mean_square, peak, False, one.size)
+            total = found[layer]
+            total.mean += (one.mean - total.mean) / count
+            total.mean_square += (one.mean_square - total.mean_square) / count
+            second_peaks[layer] = np.maximum(second_peaks[layer], np.minimum(total.peak, one.peak))
+            total.peak = np.maximum(total.peak, one.peak)
+            total.is_signed |= one.is_signed
     for layer, total in found.items():
         # Late channels each fire for a few subjects. If one photo surprised one channel, any other may reach as far.
         surprises = total.peak[total.peak > _SURPRISE * second_peaks[layer]]
@@ -72,10 +83,15 @@ def ranges(model: Any, names: list[str], photos: Iterable[np.ndarray], scratch: 
     if not names:
         return {}
     counts = {name: np.zeros(_BINS, np.int64) for name in names}
-    for values in running.activations(model, names, photos, scratch):
-        for name, array in values.items():
-            counts[name] += np.bincount(array.ravel().view(np.uint32) >> 16, minlength=_BINS)
+    for of_photo in running.activations(model, names, photos, scratch, _histograms):
+        for name, histogram in of_photo.items():
+            counts[name] += histogram
     return {name: _best_range(histogram) for name, histogram in counts.items()}
+
+
+def _histograms(values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Return a histogram of each array."""
+    return {name: np.bincount(array.ravel().view(np.uint32) >> 16, minlength=_BINS) for name, array in values.items()}
 
 
 def _best_range(histogram: np.ndarray) -> Range:

@@ -1,27 +1,23 @@
-"""Runs a graph in ONNX Runtime, one photo at a time."""
+"""Runs a graph in ONNX Runtime, with one photo at a time on each core."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from onnxscript import ir
 
 from pipeline.core import progress
+from pipeline.evaluation.inference import machine, streams
+from pipeline.models import onnx_sessions
 from pipeline.targets.shared.quantising.layers import values_of
 
 
 def session(file: Path, *, optimise: bool = True) -> Any:
-    """Return a session on the CPU."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4  # It raises whatever it would log.
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # numpy needs the cores in between.
-    if not optimise:
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+    """Return a session on the CPU, for the threads of `streams.on_every_core` to share."""
+    return onnx_sessions.start(file, machine.threads_of_a_shared_pool(streams.usable_cores()), optimise=optimise)
 
 
 @contextmanager
@@ -42,18 +38,23 @@ def run(opened: Any, photo: np.ndarray, others: dict[str, np.ndarray] | None = N
 def outputs(file: Path, photos: Iterable[np.ndarray]) -> np.ndarray:
     """Return the file's first output, with a row for each photo."""
     opened = session(file)
-    return np.stack([run(opened, photo)[0].ravel() for photo in photos])
+    return np.stack(list(streams.on_every_core(lambda photo: run(opened, photo)[0].ravel(), photos)))
 
 
-def activations(
-    model: Any, names: Iterable[str], photos: Iterable[np.ndarray], scratch: Path
-) -> Iterator[dict[str, np.ndarray]]:
-    """Yield the named values of the graph for each photo."""
+def activations[S](
+    model: Any,
+    names: Iterable[str],
+    photos: Iterable[np.ndarray],
+    scratch: Path,
+    summary: Callable[[dict[str, np.ndarray]], S],
+) -> Iterator[S]:
+    """Yield the `summary` of the graph's named values for each photo. It is called from several threads."""
     model, names = model.clone(), list(dict.fromkeys(names))
     values = values_of(model.graph)
     model.graph.outputs.clear()
     model.graph.outputs.extend(values[name] for name in names)
     with saved(model, scratch) as file:
         opened = session(file)
-        for photo in photos:
-            yield dict(zip(names, run(opened, photo), strict=True))
+        yield from streams.on_every_core(
+            lambda photo: summary(dict(zip(names, run(opened, photo), strict=True))), photos
+        )

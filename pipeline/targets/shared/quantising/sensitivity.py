@@ -4,6 +4,7 @@ One graph serves for all layers: each has a switch that rounds its activations, 
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from onnxscript import ir
 
 from pipeline.core.progress import counting
+from pipeline.evaluation.inference import streams
 from pipeline.targets.shared import graphs
 from pipeline.targets.shared.quantising import rounding, running
 from pipeline.targets.shared.quantising.calibration import STEPS, Range
@@ -31,12 +33,16 @@ def measure(network: Network, photos: Sequence[np.ndarray], scratch: Path) -> di
             others = {_SWITCH: np.array(index, np.int64), **parameters}
             return np.stack([running.run(opened, photo, others)[0] for photo in photos]).astype(np.float64)
 
-        exact = outputs(-1, {})
-        for index, layer in enumerate(layers):
+        def rounded(layer: Layer) -> dict[str, np.ndarray]:
             graph = network.model.graph.clone()
             rounding.round_for_integers(graph, layer, network.inputs[layer])
-            parameters = {name: graph.initializers[name].const_value.numpy() for name in _parameters(layer)}
-            errors[layer] = float(np.square(outputs(index, parameters) - exact).mean())
+            return {name: graph.initializers[name].const_value.numpy() for name in _parameters(layer)}
+
+        trials = chain([(-1, {})], enumerate(map(rounded, layers)))
+        results = streams.on_every_core(lambda trial: outputs(*trial), trials)
+        exact = next(results)
+        for layer, result in zip(layers, results, strict=True):
+            errors[layer] = float(np.square(result - exact).mean())
             advance(1)
     return errors
 
