@@ -4,14 +4,12 @@ from pathlib import Path
 
 from pipeline import targets
 from pipeline.core.cache import Cache
-from pipeline.core.errors import HubshipError, InputError, MachineError, ServiceError
+from pipeline.core.errors import InputError, ServiceError
 from pipeline.core.filenames import CARD, MANIFEST, PREDICTIONS
 from pipeline.core.progress import log
 from pipeline.core.records import Record
-from pipeline.evaluation import calibration, sampling
+from pipeline.evaluation import sampling
 from pipeline.evaluation.photos import fitting
-from pipeline.evaluation.photos.records import Dataset
-from pipeline.evaluation.photos.selection import UnsuitableError
 from pipeline.hub import client, destination, download, licences
 from pipeline.hub.records import Audience, License
 from pipeline.models.records import FormatChoice
@@ -23,9 +21,9 @@ from pipeline.release.records import Destination
 from pipeline.sources import kinds, resolving
 from pipeline.sources.records import Origin
 from pipeline.sources.source import ModelSource, Source
+from pipeline.stages import photos
 from pipeline.stages.state import Plan
 from pipeline.stages.table import STAGES
-from pipeline.tasks.base import Labels
 
 
 def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, until: str | None, device: str) -> Plan:
@@ -40,7 +38,7 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     if pushing:
         access.require_token(recipe.publish)
     has_dataset = recipe.evaluate.dataset != "auto"
-    dataset = _enough_photos(recipe, cache, pushing) if has_dataset and "evaluate" not in skipped else None
+    dataset = photos.locate(recipe, cache, pushing=pushing) if has_dataset and "evaluate" not in skipped else None
 
     source, path = _read_source(name, recipe, cache, device, writes_folder="card" not in skipped)
     if pushing:
@@ -56,7 +54,7 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
         assumptions.require_evidence(source.assumptions)
     head = source.labels if isinstance(source, ModelSource) and "evaluate" not in skipped else None
     if head and head.are_known:
-        dataset = dataset or _enough_photos(recipe, cache, pushing)
+        dataset = dataset or photos.locate(recipe, cache, pushing=pushing)
     elif exports and has_dataset:  # An export is compared on photos even if they are not scored.
         dataset = dataset or sampling.locate_dataset(recipe, cache)
 
@@ -64,7 +62,9 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     snippets_load = target_repo.repo if target_repo else None
     if not (target_repo or "publish" in skipped or (target_repo := _default_destination(recipe, source.name, account))):
         skipped["publish"] = publisher.DRY_RUN
-    ours, outputs = Identity.of_source(source), interface.of_source(source, cache)
+    ours = Identity.of_source(source)
+    # Only a push needs this. A dry run caches it too, or the push of its cached stages would import torch for it.
+    outputs = interface.of_source(source, cache)
     audience: Audience = "private"
     if target_repo and pushing:
         files = [CARD, MANIFEST, *source.model_file_names(), *source.further_files()]
@@ -77,28 +77,11 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
         notes.append(f"This replaces the local release of another source, {other}.")
         log.warning("%s To keep that one, stop now and give another --out.", notes[0])
 
-    sample = calibration_photos = None  # The photos are chosen last, as that may download them.
-    if head:
-        try:
-            sample = sampling.choose_photos(dataset or sampling.locate_dataset(recipe, cache), recipe, cache, head)
-        except HubshipError as error:
-            skipped["evaluate"], head = _why_unscored(error, head, has_dataset=has_dataset), None
-    if not sample and dataset and exports:
-        sample = sampling.choose_photos(dataset, recipe, cache)
-    if not sample and (lossy := [target.name for target in exports if target.is_lossy]):
-        raise InputError(
-            f"--export {lossy[-1]} is published only after it was measured on real photos, and there are none.",
-            "Give --dataset. With --skip evaluate too, its classes need not be the model's.",
-        )
-    if sample and any(target.needs_calibration for target in exports):
-        recipe, sample, calibration_photos = calibration.set_aside(sample, recipe, head, cache)
-    if sample and head:
-        if pushing:
-            recipe.evaluate.require_claim(sample.size, sample.dataset.name)
-        sampling.screen(sample, head, cache)
-    return Plan(
-        recipe, source, sample, path, snippets_load, target_repo, audience, skipped, tuple(notes), calibration_photos
-    )
+    # The photos are chosen last, as that may download them.
+    recipe, sample, calibration, why_unscored = photos.choose(dataset, head, exports, recipe, cache, pushing=pushing)
+    if why_unscored:
+        skipped["evaluate"] = why_unscored
+    return Plan(recipe, source, sample, path, snippets_load, target_repo, audience, skipped, tuple(notes), calibration)
 
 
 def skipped_by_options(recipe: Recipe, until: str | None) -> dict[str, str]:
@@ -144,25 +127,6 @@ def _read_source(name: str, recipe: Recipe, cache: Cache, device: str, *, writes
     log.info("source: %s is %s%s", download.redact_url(name), source.id, commit)
     log.info("format: %s, since %s", source.format, source.reason)
     return source, path
-
-
-def _enough_photos(recipe: Recipe, cache: Cache, pushing: bool) -> Dataset:
-    """Return the dataset, unless it is already known to be too small for the accuracy that a push would claim."""
-    dataset = sampling.locate_dataset(recipe, cache)
-    if pushing and (sizes := [size for size in (dataset.images, recipe.evaluate.limit) if isinstance(size, int)]):
-        recipe.evaluate.require_claim(min(sizes), dataset.name)
-    return dataset
-
-
-def _why_unscored(error: HubshipError, head: Labels, *, has_dataset: bool) -> str:
-    """Return why a backbone is released without a score, or raise the error if the user counts on one."""
-    if head.are_known or isinstance(error, MachineError) or (has_dataset and not isinstance(error, UnsuitableError)):
-        raise error
-    log.info("dataset: %s", error.cause)
-    reason = (
-        "it lacks several photos of each class" if has_dataset else "none with several photos of each class is at hand"
-    )
-    return f"no accuracy is claimed: recall needs a dataset, and {reason}"
 
 
 def _default_destination(recipe: Recipe, name: str, account: access.Account) -> Destination | None:
