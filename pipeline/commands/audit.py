@@ -12,6 +12,7 @@ from pipeline.core.invocation import program
 from pipeline.core.library_errors import explained
 from pipeline.core.records import Record
 from pipeline.evaluation import sampling
+from pipeline.evaluation.photos import fitting
 from pipeline.evaluation.records import Sample
 from pipeline.hub import download
 from pipeline.models.records import ModelFiles
@@ -51,6 +52,7 @@ def run(model: str, source: str, recipe: Recipe, cache: Cache, *, source_revisio
 
         answers = None
         if dataset:
+            dataset = fitting.for_model(dataset, found.source_labels, cache)
             sample = sampling.choose_photos(dataset, recipe, cache, found.source_labels)
             answers = _count_changed_answers(published, reference, found, sample, recipe, cache)
 

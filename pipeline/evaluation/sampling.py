@@ -7,7 +7,7 @@ from pipeline import tasks
 from pipeline.core.cache import Cache
 from pipeline.core.progress import log
 from pipeline.core.records import Record
-from pipeline.evaluation.photos import catalog, fitting, selection
+from pipeline.evaluation.photos import catalog, selection
 from pipeline.evaluation.photos.records import Dataset
 from pipeline.evaluation.records import Sample
 from pipeline.recipe import Recipe
@@ -21,7 +21,10 @@ def locate_dataset(recipe: Recipe, cache: Cache) -> Dataset:
 
 
 def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels | None = None) -> Sample:
-    """Return the subset for a model with this head, or else for any classifier. This downloads the chosen photos."""
+    """Return the subset for a model with this head, or else for any classifier. This downloads the chosen photos.
+
+    If the dataset's labels can be read in several ways, the caller first settles that with `fitting.for_model`.
+    """
     sample = subset(dataset, recipe, cache, head)
     log.info("dataset: %d photos of %s", sample.size, dataset.name)
     return sample
@@ -30,7 +33,6 @@ def choose_photos(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels |
 def subset(dataset: Dataset, recipe: Recipe, cache: Cache, head: Labels | None = None) -> Sample:
     """Return what `choose_photos` does, without telling the user."""
     limit, seed = recipe.evaluate.limit, recipe.evaluate.seed
-    dataset = fitting.for_model(dataset, head, cache) if head else dataset
     per_class = tasks.of(head).photos_per_class if head else 1
 
     def choose(work: Path) -> Sample:
