@@ -10,11 +10,12 @@ from typing import NamedTuple
 
 from pipeline.evaluation import outcome_file
 from pipeline.evaluation.records import Evaluated, Judgement, Score
-from pipeline.tasks.base import Task
+from pipeline.tasks.base import Metric, Task
 from pipeline.tasks.records import Outcomes
 from pipeline.tasks.shared import binomial, intervals, wilson
 
 _CONFIDENCE = 0.9  # Each end of this interval is a one-sided test at 95%.
+_TOP1, _AUROC = Metric("top1", "accuracy", "top-1"), Metric("auroc", "roc_auc", "AUROC")
 
 
 class Answer(NamedTuple):
@@ -67,7 +68,7 @@ def judge(evaluated: Evaluated, task: Task, logged: Mapping[str, float]) -> Judg
     if score.top1 is not None:
         expected, answers = expectation(score, logged), answers_of(outcomes)
         return Judgement(
-            metric="Top-1",
+            metric=_TOP1,
             value=score.top1,
             logged=expected.logged,
             shortfall=expected.shortfall(answers),
@@ -77,12 +78,12 @@ def judge(evaluated: Evaluated, task: Task, logged: Mapping[str, float]) -> Judg
     auroc = task.separation(outcomes)
     if auroc and (auroc.value <= 50 or (auroc.low <= 50 and auroc.high < 75)):
         shortfall = "is no better than chance, which is 50%"
-        return Judgement(metric="AUROC", value=auroc.value, logged=None, shortfall=shortfall, beats_chance=False)
+        return Judgement(metric=_AUROC, value=auroc.value, logged=None, shortfall=shortfall, beats_chance=False)
     figures = score.figures()
     metric, estimate = next((pair for pair in figures if pair[0].logged_as in logged), figures[0])
     expected = expectation(score, logged, metric.logged_as)
     return Judgement(
-        metric=metric.title,
+        metric=metric,
         value=estimate.value,
         logged=expected.logged,
         shortfall=expected.below_the_log(estimate.high),

@@ -103,7 +103,7 @@ class Gate(Record):
 class Judgement(Record):
     """This record says how a score stands against chance and against the training log."""
 
-    metric: str  # the title of the one that was judged
+    metric: Metric  # the one that was judged
     value: float
     logged: float | None  # what the log gives for that metric
     shortfall: str | None  # in words that follow the score

@@ -26,8 +26,8 @@ def require_plausible(state: State) -> None:
         "Neither another class order nor a usual preprocessing explains it. Check --labels, --arch and the recipe."
     )
     raise CheckError(
-        f"{judged.metric} of {judged.value:.1f}% on {evaluated.score.images:,} photos of {evaluated.score.dataset} "
-        f"{judged.shortfall}.",
+        f"{judged.metric.heading} of {judged.value:.1f}% on {evaluated.score.images:,} photos of "
+        f"{evaluated.score.dataset} {judged.shortfall}.",
         f"{_likely_cause(state) or unexplained}\n"
         "If these photos really are harder than the run's, give --harder-photos.",
     )
@@ -42,7 +42,7 @@ def assumptions(state: State) -> tuple[Assumption, ...]:
         return source.assumptions
     photos = f"{evaluated.score.images:,} {'training ' if evaluated.score.training_photos else ''}photos"
     agreeing = "" if judged.logged is None else f", where the log has {judged.logged:.4g}%"
-    evidence = f"{judged.metric.replace('Top', 'top')} is {judged.value:.1f}% on {photos}{agreeing}"
+    evidence = f"{judged.metric.title} is {judged.value:.1f}% on {photos}{agreeing}"
     return tuple(one.model_copy(update={"evidence": one.evidence or evidence}) for one in source.assumptions)
 
 
