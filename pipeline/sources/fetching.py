@@ -13,6 +13,7 @@ from pipeline.sources.records import Origin
 
 # A tag's weights, in the order of preference. timm's loader also reads open_clip's files, and takes the vision tower.
 _TAG_WEIGHTS = (WEIGHTS, "pytorch_model.bin", "open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+USUAL_WEIGHTS = (*_TAG_WEIGHTS, f"{WEIGHTS}.index.json")  # Nearly every model's repo has one of these.
 
 
 def pin(origin: Origin, revision: str | None) -> Origin:

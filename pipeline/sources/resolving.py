@@ -75,12 +75,17 @@ def prepare(found: Origin, revision: str | None, recipe: Recipe, cache: Cache) -
 
         return adapting.adapt(work, ready, fetching.cached_files(ready, cache), settings)
 
-    adapts = settings.in_chans or settings.num_classes or settings.preprocessing()
     return (
         cache.step("adapt", [ready, shaping], Origin, adapt)
-        if adapts and kinds.known()[ready.kind].is_converted
+        if adapts(recipe) and kinds.known()[ready.kind].is_converted
         else ready
     )
+
+
+def adapts(recipe: Recipe) -> bool:
+    """Return whether the recipe changes a model's weights or its preprocessing."""
+    settings = recipe.configure
+    return bool(settings.in_chans or settings.num_classes or settings.preprocessing())
 
 
 def describe(ready: Origin, recipe: Recipe, labels: GivenLabels, cache: Cache) -> Source:

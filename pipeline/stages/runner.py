@@ -1,6 +1,6 @@
 """Runs the stages of one release, and reports how far it got."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,10 +23,15 @@ from pipeline.stages.table import STAGES, Stage
 from pipeline.targets.records import Exports
 
 
-def release(name: str, recipe: Recipe, account: Account, *, until: str | None, refresh: bool) -> Result:
-    """Release the source that the user calls `name`."""
+def release(
+    name: str, recipe: Recipe, account: Account, *, until: str | None, refresh: bool, once_fetched: Callable[[], None]
+) -> Result:
+    """Release the source that the user calls `name`. `once_fetched` is called between its downloads and its work."""
     with reporting_file_errors(), housekeeping.in_use():
-        return finish(start(name, recipe, account, until=until, refresh=refresh, device=recipe.device))
+        state = start(name, recipe, account, until=until, refresh=refresh, device=recipe.device)
+        state = advance(state, STAGES[:1])
+        once_fetched()
+        return _result(advance(state, STAGES[1:]))
 
 
 def start(name: str, recipe: Recipe, account: Account, *, until: str | None, refresh: bool, device: str) -> State:
