@@ -14,6 +14,7 @@ from typing import NamedTuple
 from pipeline import recipe
 from pipeline.commands import listing
 from pipeline.commands.attempts import failed, load
+from pipeline.commands.early_download import EarlyDownload
 from pipeline.core import housekeeping
 from pipeline.core.cache import Cache
 from pipeline.core.errors import HubshipError, InputError, QuotaError, reporting_file_errors
@@ -114,6 +115,7 @@ def release(
     """Yield, for each job in turn, a function that returns its result or raises its failure.
 
     Jobs that would overwrite each other fail. Once a quota is spent, so does every later job that would push.
+    Without Ray, each job's weights are downloaded while the job before it computes.
     """
     account = access.account()
     clashes = _clashes(jobs, until, account) if len(jobs) > 1 else {}
@@ -139,11 +141,23 @@ def release(
             for job, finish in zip(jobs, finishes, strict=True):
                 yield partial(guarded, job, finish)
         return
-    for number, job in enumerate(jobs, 1):
-        if len(jobs) > 1:
-            log.info("\n%d of %d: %s", number, len(jobs), download.redact_url(job.source))
-        attempt = partial(runner.release, job.name, job.recipe, account, until=until, refresh=refresh)
-        yield partial(guarded, job, attempt)
+    downloads = [EarlyDownload(job.name, job.recipe, until) for job in jobs]
+
+    def download_early(index: int) -> None:
+        if index < len(jobs):
+            with suppress(InputError, QuotaError):  # The job is refused again when its turn comes.
+                guarded(jobs[index], downloads[index].start)
+
+    try:
+        for index, job in enumerate(jobs):
+            if len(jobs) > 1:
+                log.info("\n%d of %d: %s", index + 1, len(jobs), download.redact_url(job.source))
+            attempt = partial(runner.release, job.name, job.recipe, account, until=until, refresh=refresh)
+            yield partial(guarded, job, partial(attempt, once_fetched=partial(download_early, index + 1)))
+            downloads[index].stop()  # It may still be running if the job failed.
+    finally:
+        for early in downloads:
+            early.stop()
 
 
 def _clashes(jobs: Sequence[Job], until: str | None, account: access.Account) -> dict[str, InputError]:

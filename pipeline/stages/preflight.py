@@ -10,6 +10,7 @@ from pipeline.core.progress import log
 from pipeline.core.records import Record
 from pipeline.evaluation import sampling
 from pipeline.evaluation.photos import fitting
+from pipeline.evaluation.photos.records import Dataset
 from pipeline.hub import client, destination, download, licences
 from pipeline.hub.records import Audience, License
 from pipeline.models.records import FormatChoice
@@ -24,21 +25,14 @@ from pipeline.sources.source import ModelSource, Source
 from pipeline.stages import photos
 from pipeline.stages.state import Plan
 from pipeline.stages.table import STAGES
+from pipeline.targets.base import Target
 
 
 def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, until: str | None, device: str) -> Plan:
     """Return the plan for the source that the user calls `name`. `device` is what this machine must have."""
     skipped, pushing = skipped_by_options(recipe, until), pushes(recipe, until)
-    exports = [] if "export" in skipped else targets.released(recipe.export.formats)
-    for target in reversed(exports):  # The one that brings others is the one that was asked for.
-        target.require()
-    with recipe.blaming("card.license"):
-        licences.require_valid(rules.effective_licence(License(id=None), recipe.card))
-    card_options.require_valid(recipe)
-    if pushing:
-        access.require_token(recipe.publish)
+    exports, dataset = _check_options(recipe, cache, skipped, pushing)
     has_dataset = recipe.evaluate.dataset != "auto"
-    dataset = photos.locate(recipe, cache, pushing=pushing) if has_dataset and "evaluate" not in skipped else None
 
     source, path = _read_source(name, recipe, cache, device, writes_folder="card" not in skipped)
     if pushing:
@@ -84,6 +78,16 @@ def plan(name: str, recipe: Recipe, cache: Cache, account: access.Account, *, un
     return Plan(recipe, source, sample, path, snippets_load, target_repo, audience, skipped, tuple(notes), calibration)
 
 
+def check_cheaply(name: str, recipe: Recipe, cache: Cache, *, until: str | None) -> Origin:
+    """Make those checks of `plan` that come before the source is read, and return where the source is."""
+    skipped = skipped_by_options(recipe, until)
+    _check_options(recipe, cache, skipped, pushes(recipe, until))
+    found = resolving.identify(name, recipe, cache)
+    resolving.given_labels(found, recipe, cache)
+    _folder_of(found, recipe, writes_folder="card" not in skipped)
+    return found
+
+
 def skipped_by_options(recipe: Recipe, until: str | None) -> dict[str, str]:
     """Return the stages that the options rule out, with the reasons."""
     names = [stage.name for stage in STAGES]
@@ -104,6 +108,22 @@ def pushes(recipe: Recipe, until: str | None) -> bool:
     return not recipe.publish.dry_run and "publish" not in skipped_by_options(recipe, until)
 
 
+def _check_options(
+    recipe: Recipe, cache: Cache, skipped: dict[str, str], pushing: bool
+) -> tuple[list[Target], Dataset | None]:
+    """Check what does not depend on the source. Return the exports, and the dataset if the user chose one to score."""
+    exports = [] if "export" in skipped else targets.released(recipe.export.formats)
+    for target in reversed(exports):  # The one that brings others is the one that was asked for.
+        target.require()
+    with recipe.blaming("card.license"):
+        licences.require_valid(rules.effective_licence(License(id=None), recipe.card))
+    card_options.require_valid(recipe)
+    if pushing:
+        access.require_token(recipe.publish)
+    scores_a_chosen_dataset = recipe.evaluate.dataset != "auto" and "evaluate" not in skipped
+    return exports, photos.locate(recipe, cache, pushing=pushing) if scores_a_chosen_dataset else None
+
+
 def _read_source(name: str, recipe: Recipe, cache: Cache, device: str, *, writes_folder: bool) -> tuple[Source, Path]:
     """Return the source and the folder of its release. Whatever needs no request is checked before any is made."""
     settings = recipe.configure
@@ -115,18 +135,24 @@ def _read_source(name: str, recipe: Recipe, cache: Cache, device: str, *, writes
         labels = resolving.given_labels(found, recipe, cache)
     if device.startswith("cuda"):
         cache.step("device", device, Record, lambda work: _require_device(device))
-    path = Path(recipe.out).expanduser().absolute() / found.name
-    if writes_folder:
-        holder = found.local.folder if found.local else Path(found.address or "/").parent
-        if (found.local or not kinds.known()[found.kind].is_converted) and holder.resolve() == path.resolve():
-            raise InputError(f"The release would replace its own source in {path}.", "Choose another --out.")
-        folder.require_writable(path)
+    path = _folder_of(found, recipe, writes_folder=writes_folder)
 
     source = resolving.describe(resolving.prepare(found, recipe.fetch.revision, recipe, cache), recipe, labels, cache)
     commit = f" at commit {source.revision}" if source.revision else ""
     log.info("source: %s is %s%s", download.redact_url(name), source.id, commit)
     log.info("format: %s, since %s", source.format, source.reason)
     return source, path
+
+
+def _folder_of(found: Origin, recipe: Recipe, *, writes_folder: bool) -> Path:
+    """Return the folder of a source's release. If the run writes it, raise unless it may."""
+    path = Path(recipe.out).expanduser().absolute() / found.name
+    if writes_folder:
+        holder = found.local.folder if found.local else Path(found.address or "/").parent
+        if (found.local or not kinds.known()[found.kind].is_converted) and holder.resolve() == path.resolve():
+            raise InputError(f"The release would replace its own source in {path}.", "Choose another --out.")
+        folder.require_writable(path)
+    return path
 
 
 def _default_destination(recipe: Recipe, name: str, account: access.Account) -> Destination | None:

@@ -35,6 +35,13 @@ def test_a_second_run_imports_no_torch_and_touches_no_file(cli, hub, token, phot
     assert {path: path.stat().st_ctime_ns for path in Path(first["folder"]).iterdir()} == stamps
 
 
+def test_pushing_what_a_dry_run_built_imports_no_torch(cli, hub, token, empty_cache):
+    assert cli(micro.NAME, "--skip", "evaluate", "--dry-run").status == 0
+    done, modules = imported("run", micro.NAME, "--skip", "evaluate", "--json")
+    assert json.loads(done.stdout)["publish"]["changed"]
+    assert "torch" not in modules
+
+
 def test_without_a_token_the_run_ends_with_a_summary_and_how_to_push(hub, photo_folder):
     done = CliRunner().invoke(main, ["run", micro.BARE, "--dataset", str(photo_folder)])
     assert (done.exit_code, hub.writes) == (0, [])
