@@ -72,6 +72,7 @@ def test_the_next_model_arrives_during_this_one_and_a_rerun_starts_nothing(
     assert (len(downloads(hub)), len(children)) == (1, 1)
 
 
+@pytest.mark.slow
 def test_a_failed_download_is_silent_and_left_to_its_job(cli, hub, children, while_verifying, capfd):
     def refuse_the_child(method, path):
         if method == "GET" and NEXT in path and path.endswith(WEIGHTS) and not early:
