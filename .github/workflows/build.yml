@@ -98,7 +98,7 @@ jobs:
       - name: Install hubship, with CUDA's libraries only where there is a GPU
         run: |
           python -m pip install -c .hubship/constraints.txt uv
-          uv pip install --system --torch-backend=auto -c .hubship/constraints.txt "./.hubship[keras,ncnn,onnx,samples]"
+          uv pip install --system --torch-backend=auto -c .hubship/constraints.txt "./.hubship[keras,lora,ncnn,onnx,samples]"
       - uses: actions/cache@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
         with:
           # Public downloads only: a pull request from a fork can read this cache.
