@@ -53,10 +53,11 @@ lint: install $(LINTERS)
 	$(BIN)/zizmor --offline --quiet .github
 
 benchmark: install
+	$(BIN)/python benchmarks/architectures.py $(PHOTOS)
 	$(BIN)/python benchmarks/evaluation.py $(PHOTOS) --tenfold
 	$(BIN)/python benchmarks/tables.py $(PHOTOS) --model resnet18.a1_in1k
 	PYTHONPATH=. $(BIN)/python benchmarks/int8.py $(PHOTOS)
-	$(BIN)/python benchmarks/verification.py $(PHOTOS)
+	$(BIN)/python benchmarks/photo_commands.py $(PHOTOS)
 	$(BIN)/python benchmarks/release.py $(PHOTOS)
 	PYTHONPATH=. $(BIN)/python benchmarks/push.py
 	$(BIN)/python benchmarks/logs.py

@@ -60,6 +60,7 @@ def main(name: str, photos: str, setting: str) -> None:
     found = {
         "half": engines.PRECISIONS.get(half),
         "cores": machine.cores(),
+        "shares_cores": places[0].type == "cpu",  # whether decoding and computing do
         "import_seconds": quickest(lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True), 2),
         "decoded_per_second": len(paths) / decoding,
         "gflops": rate / 1e9,

@@ -52,7 +52,7 @@ def run(options: argparse.Namespace, work: Path) -> None:
     best = min(seconds[name] for name in peers)
     print("", *(f"{name}: {best / seconds[name]:.2f}x the quickest peer" for name in ours), sep="\n")
     decoding, products = count / machine["decoded_per_second"], count / machine["multiplied_per_second"]
-    floor = max(decoding, machine["import_seconds"] + products)
+    floor = harness.floor(machine, count)
     print(
         f"Ceiling: {best / floor:.2f}x, at {floor:.1f} s. Importing torch takes {machine['import_seconds']:.1f} s, the "
         f"matrix products {products:.1f} s at {machine['gflops']:.0f} GFLOP/s in {machine['half'] or 'fp32'}, and "

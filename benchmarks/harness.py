@@ -73,6 +73,13 @@ def machine(model: str, photos: Path, device: str) -> dict[str, Any]:
     return measure([str(HERE / "ceiling.py"), model, str(photos), device], photos).printed
 
 
+def floor(machine: Mapping[str, Any], photos: int) -> float:
+    """Return the seconds for importing torch, decoding, and the matrix products, with every core at its best rate."""
+    on_cpus = machine["import_seconds"] / machine["cores"] + photos / machine["decoded_per_second"]
+    products = photos / machine["multiplied_per_second"]
+    return max(on_cpus + products * machine["shares_cores"], machine["import_seconds"] + products)
+
+
 def timm_loops(model: str, photos: Path, half: str | None, *export: str) -> dict[str, Case]:
     """bf16 is left out where the CPU lacks it, since it is then several times slower."""
     return {

@@ -40,7 +40,7 @@ evaluate:
   dataset_labels: null  # The label set of the dataset's bare indices, such as imagenet-1k.
   limit: 1000           # The size of the subset, or all.
   seed: 0               # The seed that chooses the subset.
-  precision: auto       # auto uses half precision, and rechecks close calls in fp32.
+  precision: auto       # auto may use fewer bits, and rechecks close calls in fp32.
   min_images: 1000      # The fewest photos that can back an accuracy.
   expect_top1: null     # Fail if top-1 on ImageNet-val is significantly below this. The default is timm's figure.
   harder_photos: false  # Accept a score below the training log's, or no better than chance.

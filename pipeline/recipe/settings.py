@@ -117,7 +117,7 @@ class Evaluate(Record):
     limit: values.Limit = setting(1000, "The size of the subset, or all.", "--limit N|all", SCORING)
     seed: values.Whole = setting(0, "The seed that chooses the subset.", "--seed N", SCORING)
     precision: Annotated[Literal["auto", "fp32"], ANY_CASE] = setting(
-        "auto", "auto uses half precision, and rechecks close calls in fp32.", "--precision auto|fp32", SCORING
+        "auto", "auto may use fewer bits, and rechecks close calls in fp32.", "--precision auto|fp32", SCORING
     )
     min_images: values.Count = setting(1000, "The fewest photos that can back an accuracy.", "--min-images N")
     expect_top1: values.Percent | None = setting(

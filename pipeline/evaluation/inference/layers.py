@@ -28,7 +28,8 @@ def convolution(layer: torch.nn.Conv2d) -> Layer:
     """Return the layer's forward pass. On a CPU, its weights are put into oneDNN's order once, and not per batch."""
     weight, bias, dtype = layer.weight.detach(), layer.bias, layer.weight.dtype
     is_usual = layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
-    if not (weight.is_cpu and is_usual and (dtype == torch.float32 or _suits_onednn(dtype))):
+    has_onednn = weight.is_cpu and torch.backends.mkldnn.is_available()
+    if not (has_onednn and is_usual and (dtype == torch.float32 or _suits_onednn(dtype))):
         return layer.forward
     geometry = layer.padding, layer.stride, layer.dilation, layer.groups
     packed: dict[torch.Size, torch.Tensor] = {}  # The best order depends on the input's shape.
