@@ -3,12 +3,15 @@
 import hashlib
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
 from pipeline.core import stamps
 from pipeline.core.records import Record
+
+_CHUNK = 4 << 20  # bytes
 
 
 @contextmanager
@@ -27,6 +30,19 @@ def sha256_of(path: Path) -> str:
     """Return the SHA-256 of a file's content, in hexadecimal."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def copy_and_hash(source: Path, target: Path) -> str:
+    """Copy a file, and return the SHA-256 of what was written. Each part is hashed while it is being written."""
+    digest = hashlib.sha256()
+    with source.open("rb") as reader, target.open("wb") as writer, ThreadPoolExecutor(1) as hasher:
+        chunk = reader.read(_CHUNK)
+        while chunk:
+            hashing = hasher.submit(digest.update, chunk)
+            writer.write(chunk)
+            chunk = reader.read(_CHUNK)
+            hashing.result()
+    return digest.hexdigest()
 
 
 class File(Record):

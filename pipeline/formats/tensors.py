@@ -10,12 +10,15 @@ from safetensors.torch import save_file
 
 from pipeline.core.errors import InputError
 
+_INTEGERS_BY_SIZE = {2: torch.int16, 4: torch.int32, 8: torch.int64}
+
 
 def same_bits(a: torch.Tensor, b: torch.Tensor) -> bool:
     """Return whether two tensors hold the same bytes. `torch.equal` says that 0.0 is -0.0 and that NaN is not NaN."""
-    return (a.dtype, a.shape) == (b.dtype, b.shape) and torch.equal(
-        a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8)
-    )
+    if (a.dtype, a.shape) != (b.dtype, b.shape):
+        return False
+    integers = _INTEGERS_BY_SIZE.get(a.element_size(), torch.uint8)  # Fewer and wider values compare sooner.
+    return torch.equal(a.reshape(-1).view(integers), b.reshape(-1).view(integers))
 
 
 def in_fp32(tensors: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:

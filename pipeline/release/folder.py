@@ -11,7 +11,7 @@ from filelock import FileLock
 
 from pipeline.core.errors import CheckError, InputError
 from pipeline.core.filenames import MANIFEST
-from pipeline.core.files import File, sha256_of
+from pipeline.core.files import File, copy_and_hash, sha256_of
 from pipeline.core.progress import log
 from pipeline.release import manifest
 from pipeline.release.identity import Identity
@@ -83,10 +83,11 @@ def _fill(staging: Path, files: Mapping[str, File | bytes], hashes: Mapping[str,
     for name, content in files.items():
         (staging / name).parent.mkdir(exist_ok=True)
         if isinstance(content, File):
-            shutil.copyfile(content.path, staging / name)  # a link would let a user's edit reach the cache
+            written = copy_and_hash(content.path, staging / name)  # a link would let a user's edit reach the cache
         else:
             (staging / name).write_bytes(content)
-        if sha256_of(staging / name) != hashes[name]:
+            written = sha256_of(staging / name)
+        if written != hashes[name]:
             raise CheckError(f"{name} changed after it was verified.", "Run the command again with --refresh.")
 
 

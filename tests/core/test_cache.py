@@ -1,10 +1,11 @@
+import hashlib
 import os
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pipeline.core import cache
+from pipeline.core import cache, files
 from pipeline.core.files import File
 
 
@@ -58,3 +59,11 @@ def test_concurrent_callers_build_once(step):
     with ThreadPoolExecutor(4) as pool:
         assert len(set(pool.map(step, [1] * 4))) == 1
     assert step.builds == 1
+
+
+@pytest.mark.parametrize("size", [0, 1, 16, 100])
+def test_a_copy_in_parts_has_the_content_and_the_hash_of_the_whole(size, tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_CHUNK", 8)
+    (tmp_path / "a").write_bytes(content := bytes(range(size)))
+    assert files.copy_and_hash(tmp_path / "a", tmp_path / "b") == hashlib.sha256(content).hexdigest()
+    assert (tmp_path / "b").read_bytes() == content

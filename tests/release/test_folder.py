@@ -87,7 +87,7 @@ def test_a_full_disk_leaves_the_old_release_whole(cli, photo_folder, monkeypatch
         target.write_bytes(b"half")
         raise OSError(errno.ENOSPC, "No space left on device", str(target))
 
-    monkeypatch.setattr(shutil, "copyfile", fill_up)
+    monkeypatch.setattr(folder, "copy_and_hash", fill_up)
     run = cli(micro.NAME, "--dataset", photo_folder)
     assert (run.status, contents(RELEASE), visible("releases")) == (2, before, [micro.NAME])
     assert "No space left" in run.stderr
