@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -76,11 +77,13 @@ def configure(work: Path, source: Description) -> Configured:
 
 def convert(work: Path, source: Description, model: ModelFiles, configured: Configured) -> ModelFiles:
     """Fill `work` with a folder that `from_pretrained` loads: the weights under their new names, and the settings."""
-    # Not `save_pretrained`: Transformers 5 has other names in memory, which version 4 would silently leave random.
-    tensors.save_safetensors(work / WEIGHTS, _released_tensors(source, model))
+    with ThreadPoolExecutor(1) as writer:
+        weights = writer.submit(_save, work / WEIGHTS, _released_tensors(source, model))
+        # Writing and hashing leave Python idle, so it imports what the checks will load these files with.
+        transformers.PreTrainedModel, transformers.pipeline  # noqa: B018
     shutil.copyfile(configured.config.path, work / CONFIG)
     shutil.copyfile(configured.processor.path, work / PROCESSOR)
-    files = {name: File.at(work / name) for name in (CONFIG, PROCESSOR, WEIGHTS)}
+    files = {name: File.at(work / name) for name in (CONFIG, PROCESSOR)} | {WEIGHTS: weights.result()}
     return ModelFiles(folder=work, files=files, label_set=source.labels.label_set)
 
 
@@ -94,6 +97,12 @@ def load_in_timm(source: Description, model: ModelFiles) -> Any:
     with explained(f"The source's weights do not fit timm's {source.blueprint.architecture}", remedy):
         known, _ = families.split_by_rules(family, skeleton, folder.stored_tensors())
         return timm_model.with_tensors(source.blueprint, rules.iter_backward(family.rules(skeleton), known))
+
+
+def _save(path: Path, released: rules.Tensors) -> File:
+    # Not `save_pretrained`: Transformers 5 has other names in memory, which version 4 would silently leave random.
+    tensors.save_safetensors(path, released)
+    return File.at(path)
 
 
 def _released_tensors(source: Description, model: ModelFiles) -> rules.Tensors:
