@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+from pathlib import Path
 
 from pipeline import cli
 from pipeline.core import garbage
@@ -16,6 +17,8 @@ def main() -> None:
     atexit.register(_skip_the_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows would get another encoding than JSON's
         sys.stdout.reconfigure(encoding="utf-8")
+    if Path("/sys/kernel/mm/transparent_hugepage").is_dir():  # Elsewhere PyTorch would warn that there are none.
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors get huge pages, which are quicker to fill.
     with garbage.seldom_collected():
         cli.main(prog_name=program())
 
