@@ -10,6 +10,7 @@ from PIL import Image
 
 from pipeline import tasks
 from pipeline.checks import tracing
+from pipeline.checks.memory import LittleMemory
 from pipeline.checks.subject import Finding, Subject, Verdict, distance
 from pipeline.models import preprocessing, pretrained, probes
 from pipeline.models.folders.base import processed_by
@@ -30,11 +31,13 @@ def check(subject: Subject) -> Finding:
     pipeline = pretrained.pipeline(tag, published.path, subject.device)
     transform = published.published_transform() if steps else processed_by(pipeline.image_processor, 3)
     expected = tracing.forward(subject.reference, transform(image)[None].to(subject.device))
+    subject.source_outputs.append(expected)
     if published.outputs:
         error, failure = _compare_probabilities(pipeline, image, tasks.of(subject.labels).probabilities(expected))
         passed = "every output gets the source's probability"
     else:
-        actual = pipeline(image, pool=True, return_tensors=True).flatten().float()
+        with LittleMemory():
+            actual = pipeline(image, pool=True, return_tensors=True).flatten().float()
         if published.projection:  # `pipeline()` loads `AutoModel`, which stops before CLIP's projection.
             actual = published.stored_tensors()["visual_projection.weight"].float() @ actual
         error = distance(actual, expected) / expected.abs().max().item()
@@ -65,7 +68,8 @@ def _compare_probabilities(pipeline: Any, image: Image.Image, scores: torch.Tens
         return float("inf"), f"it answers with {len(names):,} outputs, and the source with {len(scores):,}"
     # Compare sorted pairs rather than dicts, since someone else's repo may give two classes one name.
     expected = sorted((names[index], score) for index, score in enumerate(scores.tolist()))
-    actual = sorted((answer["label"], answer["score"]) for answer in pipeline(image, top_k=len(names)))
+    with LittleMemory():
+        actual = sorted((answer["label"], answer["score"]) for answer in pipeline(image, top_k=len(names)))
     expected_scores, actual_scores = (torch.tensor([score for _, score in pairs]) for pairs in (expected, actual))
     errors = (actual_scores - expected_scores).abs() / expected_scores.clamp(min=1e-12)
     worst = int(errors.argmax())

@@ -45,16 +45,23 @@ def check(subject: Subject) -> Finding:
 
         return _Pass(source, distances, tracing.forward(published, pixels, points, compare, quirk))
 
+    # The fp64 pass needs the most memory, for its early feature maps. So where it is sure to run it goes first, while
+    # most of the published weights have not been read from their mapped file.
+    fp64 = run_both(image.double()) if subject.crosses_formats else None
     fp32 = run_both(image)
+    if not quirk:
+        subject.source_outputs.append(fp32.source[OUTPUT])
     diff, compared = fp32.distances[OUTPUT], f"{len(fp32.distances) - 1} feature maps and the {outputs}"
-    if not subject.crosses_formats and not any(fp32.distances.values()):
+    if not fp64 and not any(fp32.distances.values()):
         # One library ran both, so there is no rounding noise for a fault to hide in.
         passed, comparisons = f"{compared} equal the source's bit for bit", []
     else:
-        fp64 = run_both(image.double())
+        fp64 = fp64 or run_both(image.double())
         comparisons = list(_comparisons(fp32, fp64, outputs))
         if quirk:  # So far timm ran with Transformers' constant. Now measure the effect of that constant itself.
             without_quirk = tracing.forward(subject.reference if from_timm else published, image)
+            if from_timm:
+                subject.source_outputs.append(without_quirk)
             diff = distance(without_quirk, fp32.published if from_timm else fp32.source[OUTPUT])
             output_limit = comparisons[-1][-1]
             comparisons.append((f"{quirk.what}, which matters for these weights", "fp32", diff, output_limit))

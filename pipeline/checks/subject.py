@@ -1,7 +1,7 @@
 """Define what a check is given, and what it returns."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
 
@@ -26,6 +26,8 @@ class Subject:
     labels: Labels  # the source's classes
     published: ModelFolder
     device: torch.device
+    # The source's fp32 outputs that the checks have computed so far, each for another image.
+    source_outputs: list[torch.Tensor] = field(default_factory=list)
 
     @classmethod
     def of(cls, source: ModelFiles, labels: Labels, published: ModelFiles, device: torch.device) -> Self:

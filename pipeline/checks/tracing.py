@@ -11,6 +11,8 @@ import torch
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+from pipeline.checks import depthwise
+from pipeline.checks.memory import LittleMemory
 from pipeline.models.families.family import Probe, Quirk
 from pipeline.models.folders.base import output_of
 
@@ -40,6 +42,8 @@ class _CastToInput(TorchFunctionMode):
             pieces = [slice(at, at + 1024) for at in range(0, len(weight), 1024)]
             parts = (F.linear(x, weight[rows].to(x), None if bias is None else bias[rows].to(x)) for rows in pieces)
             return torch.cat(list(parts), -1)
+        if func is F.conv2d and not kwargs:
+            func = depthwise.conv2d
         return func(*self._cast(args), **{key: self._cast(value) for key, value in (kwargs or {}).items()})
 
     def _cast(self, value: Any) -> Any:
@@ -78,7 +82,7 @@ def forward(
                 stack.enter_context(modules[name].register_forward_hook(partial(hook, point.name)))
         if quirk and in_timm:
             stack.enter_context(quirk.applied(model, pixels))
-        with _CastToInput(model, pixels):
+        with LittleMemory(), _CastToInput(model, pixels):
             output = output_of(model(pixels)).flatten()
     on_features(OUTPUT, output)
     return output.cpu()

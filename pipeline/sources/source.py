@@ -89,20 +89,23 @@ class ModelSource(Description, Source):
         return {"evaluate": f"no accuracy is claimed, since {reason}"} if reason else {}
 
     def verify(self, fetched: ModelFiles, released: ModelFiles, device: str) -> Verified:
-        from pipeline.checks import suite
-
-        return suite.run(self.subject(fetched, released, device))
+        return self.check(self.subject(fetched, released, device))
 
     def subject(self, fetched: ModelFiles, released: ModelFiles, device: str) -> Subject:
-        """Load the source for the checks, and refuse it if it is no working model."""
-        from pipeline.checks import soundness
+        """Load the source for the checks."""
         from pipeline.checks.subject import Subject
         from pipeline.models import devices
 
-        subject = Subject.of(fetched, self.labels, released, devices.choose(device))
+        return Subject.of(fetched, self.labels, released, devices.choose(device))
+
+    def check(self, subject: Subject) -> Verified:
+        """Run the checks, and refuse the source if it is no working model."""
+        from pipeline.checks import soundness, suite
+
+        verified = suite.run(subject)
         if not self.is_tag:
-            soundness.require_varying_output(subject)
-        return subject
+            soundness.require_varying_output(subject, verified)
+        return verified
 
     def class_names(self) -> tuple[str, ...]:
         return self.labels.names

@@ -19,11 +19,11 @@ class ModuleSource(ModelSource):
     def verify(self, fetched: ModelFiles, released: ModelFiles, device: str) -> Verified:
         from safetensors.torch import load_file
 
-        from pipeline.checks import observed, suite
+        from pipeline.checks import observed
         from pipeline.sources.live import importing
 
         subject, path = self.subject(fetched, released, device), self.beside[importing.OBSERVED].path
-        verified = observed.confirm(suite.run(subject), subject, load_file(path), importing.about(path)["edge"])
+        verified = observed.confirm(self.check(subject), subject, load_file(path), importing.about(path)["edge"])
         if not all(check.ok for check in verified.checks):
             raise VerificationError(
                 verified,
