@@ -30,8 +30,8 @@ def check(subject: Subject) -> Finding:
     tag = "image-classification" if published.outputs else "image-feature-extraction"
     pipeline = pretrained.pipeline(tag, published.path, subject.device)
     transform = published.published_transform() if steps else processed_by(pipeline.image_processor, 3)
-    expected = tracing.forward(subject.reference, transform(image)[None].to(subject.device))
-    subject.source_outputs.append(expected)
+    pixels = transform(image)[None].to(subject.device)
+    subject.source_outputs.keep(pixels, expected := tracing.forward(subject.reference, pixels))
     if published.outputs:
         error, failure = _compare_probabilities(pipeline, image, tasks.of(subject.labels).probabilities(expected))
         passed = "every output gets the source's probability"

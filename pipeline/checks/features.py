@@ -43,14 +43,16 @@ def check(subject: Subject) -> Finding:
             if stage in source:
                 distances[stage] = distance(source[stage], actual.cpu())
 
-        return _Pass(source, distances, tracing.forward(published, pixels, points, compare, quirk))
+        output = tracing.forward(published, pixels, points, compare, quirk)
+        if not quirk:  # With it, one of the models is not as its library loads it.
+            subject.source_outputs.keep(pixels, source[OUTPUT])
+            subject.published_outputs.keep(pixels, output)
+        return _Pass(source, distances, output)
 
     # The fp64 pass needs the most memory, for its early feature maps. So where it is sure to run it goes first, while
     # most of the published weights have not been read from their mapped file.
     fp64 = run_both(image.double()) if subject.crosses_formats else None
     fp32 = run_both(image)
-    if not quirk:
-        subject.source_outputs.append(fp32.source[OUTPUT])
     diff, compared = fp32.distances[OUTPUT], f"{len(fp32.distances) - 1} feature maps and the {outputs}"
     if not fp64 and not any(fp32.distances.values()):
         # One library ran both, so there is no rounding noise for a fault to hide in.
@@ -61,7 +63,7 @@ def check(subject: Subject) -> Finding:
         if quirk:  # So far timm ran with Transformers' constant. Now measure the effect of that constant itself.
             without_quirk = tracing.forward(subject.reference if from_timm else published, image)
             if from_timm:
-                subject.source_outputs.append(without_quirk)
+                subject.source_outputs.keep(image, without_quirk)
             diff = distance(without_quirk, fp32.published if from_timm else fp32.source[OUTPUT])
             output_limit = comparisons[-1][-1]
             comparisons.append((f"{quirk.what}, which matters for these weights", "fp32", diff, output_limit))

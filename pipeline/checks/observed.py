@@ -1,6 +1,7 @@
 """Compares a release with what a user's own module and transform were observed to compute."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import torch
 
@@ -37,13 +38,17 @@ def _outputs(subject: Subject, observations: Observations) -> Check:
     pixels, wanted = observations[INPUT].to(subject.device), observations[FP32]
     if pixels.shape[1:] != subject.transform(probes.image(500, 375)).shape:
         return Check(name="features", ok=False, detail=f"the module takes an input of {tuple(pixels.shape[1:])}")
-    got, scale = tracing.forward(subject.published.load_as_consumer(), pixels), wanted.abs().max().item()
+    got = subject.published_outputs.for_pixels(
+        pixels, lambda x: tracing.forward(subject.published.load_as_consumer(), x)
+    )
+    scale = wanted.abs().max().item()
     if got.shape != wanted.shape:
         return Check(name="features", ok=False, detail=f"it has {len(got):,} outputs, and the module {len(wanted):,}")
     diff, allowed, exact_enough, in_fp64 = distance(got, wanted), FP32_ONLY_TOLERANCE * scale, True, ""
     if (exact := observations.get(FP64)) is not None:
         allowed = features.FP32_NOISE_FACTOR * max(distance(exact, wanted), scale * torch.finfo(torch.float32).eps)
-        exact_diff = distance(tracing.forward(subject.reference, pixels.double()), exact)
+        in_source = subject.source_outputs.for_pixels(pixels.double(), partial(tracing.forward, subject.reference))
+        exact_diff = distance(in_source, exact)
         exact_enough, in_fp64 = exact_diff <= features.FP64_TOLERANCE * scale, f" and {exact_diff:.1e} in fp64"
     detail = f"the outputs differ from the module's own by {diff:.1e} in fp32 (up to {allowed:.1e} is allowed){in_fp64}"
     return Check(name="features", ok=diff <= allowed and exact_enough, detail=detail, max_diff=diff)

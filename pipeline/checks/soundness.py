@@ -19,7 +19,7 @@ def require_varying_output(subject: Subject, verified: Verified) -> None:
     """
     with explained("The source does not run on its own preprocessing"), devices.full_precision():
         images = probes.batch(subject.transform).to(subject.device)
-        if all(check.ok for check in verified.checks) and _are_finite_and_vary(subject.source_outputs):
+        if all(check.ok for check in verified.checks) and _are_finite_and_vary(subject.source_outputs.in_fp32()):
             return
         first, second = (tracing.forward(subject.reference, image) for image in images.split(1))
         # An untrained network can differ by less than fp32 resolves, and is no constant.

@@ -1,6 +1,6 @@
 """Define what a check is given, and what it returns."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, NamedTuple, Self
@@ -8,12 +8,36 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from pipeline.core.library_errors import explained
+from pipeline.formats.tensors import same_bits
 from pipeline.models import families, folders
 from pipeline.models.families.family import Family
 from pipeline.models.folders import ModelFolder, TimmFolder, TransformersFolder
 from pipeline.models.folders.base import Transform
 from pipeline.models.records import ModelFiles
 from pipeline.tasks.base import Labels
+
+
+class Outputs:
+    """This keeps one model's outputs with their pixels, so that no forward pass has to be repeated."""
+
+    def __init__(self) -> None:
+        self._kept: list[tuple[torch.Tensor, torch.Tensor]] = []
+
+    def keep(self, pixels: torch.Tensor, output: torch.Tensor) -> None:
+        """Note that the model gives this output for these pixels."""
+        self._kept.append((pixels, output))
+
+    def for_pixels(self, pixels: torch.Tensor, compute: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        """Return the output that was kept for exactly these pixels in this precision, or else `compute(pixels)`."""
+        for earlier, output in self._kept:
+            if same_bits(earlier, pixels):
+                return output
+        self.keep(pixels, output := compute(pixels))
+        return output
+
+    def in_fp32(self) -> list[torch.Tensor]:
+        """Return the outputs of the passes in fp32."""
+        return [output for pixels, output in self._kept if pixels.dtype == torch.float32]
 
 
 @dataclass(frozen=True)
@@ -26,8 +50,9 @@ class Subject:
     labels: Labels  # the source's classes
     published: ModelFolder
     device: torch.device
-    # The source's fp32 outputs that the checks have computed so far, each for another image.
-    source_outputs: list[torch.Tensor] = field(default_factory=list)
+    # What the checks have computed so far, with each model as its library loads it.
+    source_outputs: Outputs = field(default_factory=Outputs)
+    published_outputs: Outputs = field(default_factory=Outputs)
 
     @classmethod
     def of(cls, source: ModelFiles, labels: Labels, published: ModelFiles, device: torch.device) -> Self:

@@ -75,6 +75,19 @@ def write(
     loaded = timm_model.load_folder(folder).state_dict()
     if changed := [key for key, tensor in fp32_state.items() if not same_bits(tensor, loaded[key].to(tensor.dtype))]:
         raise CheckError(f"timm changes {changed[0]} as it loads these weights.", "Check the input size and --arch.")
+    return _files_in(folder)
+
+
+def move(
+    written: Path, folder: Path, blueprint: Blueprint, names: Sequence[str], *, independent: bool | None = None
+) -> ModelFiles:
+    """Move a model that `write` has proven to another folder of the same disk, and give it other labels."""
+    write_json(folder / CONFIG, config(blueprint, names, independent=independent))
+    (written / WEIGHTS).rename(folder / WEIGHTS)
+    return _files_in(folder)
+
+
+def _files_in(folder: Path) -> ModelFiles:
     return ModelFiles(folder=folder, files={name: File.at(folder / name) for name in (CONFIG, WEIGHTS)})
 
 

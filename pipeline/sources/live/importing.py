@@ -58,7 +58,7 @@ def import_module(work: Path, origin: Origin, path: Path, settings: Configure) -
         if names := known["names"]:
             _require_one_each(names, folder.outputs)
         independent = False if known["softmax"] else None
-        local = timm_writer.write(work, folder.blueprint, names, folder.stored_tensors(), independent=independent)
+        local = timm_writer.move(folder.path, work, folder.blueprint, names, independent=independent)
     save_file(observations, work / OBSERVED, {"about": json.dumps({"edge": known["edge"]})})
     # Whatever was assumed of the network or the pixels, the checks compare it with the user's own objects.
     update = {"local": local, "beside": {OBSERVED: File.at(work / OBSERVED)}, "inputs": inputs}
