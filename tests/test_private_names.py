@@ -10,6 +10,7 @@ from huggingface_hub import CommitOperationAdd
 from timm.models import swin_transformer, swin_transformer_v2
 
 from pipeline.core import resources
+from pipeline.evaluation.inference import layers
 from tests.support import outside, variants
 
 NOT_A_LIBRARYS_SECRET = {
@@ -61,6 +62,15 @@ def test_onednns_operators_compute_a_linear_layer():
     got = onednn._linear_pointwise(x, onednn._reorder_linear_weight(weight, 784), bias, "none", [], "")
     torch.testing.assert_close(got, x @ weight.T + bias)
     assert {type(onednn._is_mkldnn_fp16_supported()), type(onednn._is_mkldnn_bf16_supported())} == {bool}
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+def test_onednns_operators_compute_a_convolution():
+    x, layer = torch.randn(2, 4, 9, 9), torch.nn.Conv2d(4, 6, 3, stride=2, padding=1, groups=2)
+    with torch.no_grad():
+        forward = layers.convolution(layer)
+        assert forward != layer.forward
+        torch.testing.assert_close(forward(x), layer(x))
 
 
 def test_a_compiled_model_holds_the_original():

@@ -22,9 +22,10 @@ def decoding_for(name: str, dataset: Dataset, recipe: Recipe, cache: Cache) -> I
     waits_for_timm = is_usual and not addresses.was_looked_up(name, cache)
     with ExitStack() as running:
         if waits_for_timm and dataset.path and len(dataset.readings) <= 1 and (steps := timm_results.steps_of(name)):
-            from pipeline.evaluation.pixels.feed import Feed
+            from pipeline.evaluation.pixels.feed import FIRST_PHOTOS, Feed
 
             with suppress(InputError):  # The evaluation reports it, after whatever is wrong with the model.
                 photos = selection.photos_of(sampling.subset(dataset, recipe, cache))
-                running.enter_context(Feed(dataset, photos, steps, cache))
+                # The evaluation decodes the first ones itself, so that it compares them with the processor.
+                running.enter_context(Feed(dataset, photos[FIRST_PHOTOS:], steps, cache))
         yield

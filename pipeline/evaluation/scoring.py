@@ -23,8 +23,6 @@ from pipeline.models.folders.base import Transform
 from pipeline.models.records import ModelFiles
 from pipeline.tasks.base import Labels, Task
 
-PHOTOS_COMPARED_WITH_THE_PROCESSOR = 8
-
 type RunOnFiles = Callable[[Task, Iterator[tuple[str, bytes]]], np.ndarray]  # from names and bytes to outputs
 
 
@@ -58,9 +56,7 @@ def answer_photos(
         with streams.one_thread():
             published = classifier.load(model, engine.forwards[places[0]] if engine else None)
             head, match, references = _questions(published.labels, sample, feed)
-            if feed.steps and not batches.agree(
-                feed.steps, published.transform, feed.first_with_images(PHOTOS_COMPARED_WITH_THE_PROCESSOR)
-            ):
+            if feed.steps and not batches.agree(feed.steps, published.transform, feed.first_decoded()):
                 feed.drop_steps()
         collate = batches.collator(feed.steps, transform or published.transform)
         may_recheck = precision == "auto" and references is not None and sample.size >= FEWEST_FOR_A_FIRST_PASS

@@ -122,8 +122,8 @@ def _rows() -> dict[str, list[Row]]:
     rows: dict[str, list[Row]] = {}
     with (FOLDER / "results-imagenet.csv").open(encoding="utf-8", newline="") as stream:
         for cells in csv.DictReader(stream):
-            figures = (float(cells[column].replace(",", "")) for column in ("top1", "top5", "param_count", "crop_pct"))
-            rows.setdefault(cells["model"], []).append(
-                Row(cells["model"], int(cells["img_size"]), *figures, cells["interpolation"])
-            )
+            columns = ("top1", "top5", "param_count", "crop_pct")
+            top1, top5, parameters, crop_pct = (float(cells[column].replace(",", "")) for column in columns)
+            row = Row(cells["model"], int(cells["img_size"]), top1, top5, parameters, crop_pct, cells["interpolation"])
+            rows.setdefault(row.tag, []).append(row)
     return rows

@@ -99,8 +99,8 @@ def test_a_training_split_calibrates_and_a_file_over_the_budget_fails(release, c
     real = onnx_int8.TARGET.opened
 
     @contextmanager
-    def noisy(folder):
-        with real(folder) as forward:
+    def noisy(folder, *threads):
+        with real(folder, *threads) as forward:
             yield lambda pixels: forward(pixels) + 3 * np.sin(pixels.sum((2, 3)))
 
     monkeypatch.setattr(onnx_int8.TARGET, "opened", noisy)

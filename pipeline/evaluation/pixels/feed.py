@@ -16,6 +16,8 @@ from pipeline.evaluation.pixels.pixel_cache import PixelCache
 from pipeline.evaluation.pixels.prefetch import Job, Loaded, Prefetch
 from pipeline.models.preprocessing import Preprocessing
 
+FIRST_PHOTOS = 8  # The pixels of this many are compared with the processor's, unless they come from the cache.
+
 
 class Feed:
     """A feed yields each photo's resized and cropped pixels if it has `steps`, and otherwise its encoded bytes.
@@ -44,15 +46,16 @@ class Feed:
         encoded = zip((photo.id for photo in photos), readers.read(self._dataset, photos), strict=True)
         return iter(self._prefetches.enter_context(Prefetch(self._job, encoded, len(photos))))
 
-    def first_with_images(self, count: int) -> list[tuple[Image.Image, bytes]]:
-        """Return the first `count` photos, each as an image and its pixels.
+    def first_decoded(self) -> list[tuple[Image.Image, bytes]]:
+        """Return those of the first photos that were not cached, each as an image and its pixels.
 
         This does not consume them: `all` still yields every photo.
         """
-        first = list(islice(self._first_pass, count))
+        first = list(islice(self._first_pass, FIRST_PHOTOS))
         self._first_pass = chain(first, self._first_pass)
-        sources = zip(first, readers.read(self._dataset, self.photos[:count]), strict=True)
-        return [(decoding.decode(one.name, decoding.content(one.name, source)), one.data) for one, source in sources]
+        fresh = {photo: loaded.data for photo, loaded in zip(self.photos, first, strict=False) if loaded.decoded}
+        sources = zip(fresh, readers.read(self._dataset, list(fresh)), strict=True)
+        return [(decoding.decode(p.id, decoding.content(p.id, source)), fresh[p]) for p, source in sources]
 
     def drop_steps(self) -> None:
         """Restart the feed without `steps`, so that it yields encoded photos for the model's own processor."""

@@ -33,6 +33,7 @@ class Loaded(NamedTuple):
     name: str
     sha256: str
     data: bytes  # the 8-bit pixels or, without a geometry, the encoded photo
+    decoded: bool = False  # whether it was decoded in this run, rather than read from the cache
     stored: bool = False  # whether this run added it to the cache
 
 
@@ -57,7 +58,7 @@ def _load(job: Job, store: bool, chunk: Sequence[Encoded]) -> list[Loaded]:
         else:
             pixels = job.geometry.apply(decoding.decode(name, content))
             stored = job.cache.write(sha256, pixels) if store else False
-            loaded.append(Loaded(name, sha256, pixels, stored=stored))
+            loaded.append(Loaded(name, sha256, pixels, decoded=True, stored=stored))
     return loaded
 
 
