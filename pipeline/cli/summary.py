@@ -125,8 +125,9 @@ def _score_rows(score: Score, gate: Gate | None, *, smoke_test: bool) -> Rows:
     for weak in score.worst_classes:
         yield "weak", f"{weak.name}: {weak.top1_correct} of {weak.images}, most often taken for {weak.mistaken_for}"
     if (rechecks := score.rechecks) and not rechecks.fell_back:
-        reran = f"fp32 reran {rechecks.rerun} close calls, spot-checked {rechecks.audited} more"
-        yield "precision", f"{score.precision} on {score.device}; {reran} and changed {rechecks.changed} answers"
+        first, exact = ("the ONNX file in fp32", "PyTorch") if score.forward == "onnx" else (score.precision, "fp32")
+        reran = f"{exact} reran {rechecks.rerun} close calls, spot-checked {rechecks.audited} more"
+        yield "precision", f"{first} on {score.device}; {reran} and changed {rechecks.changed} answers"
     if gate:
         yield "gate", f"{_GATE_STATUS[gate.ok]}: {gate.detail}"
 

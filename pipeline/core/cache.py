@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from uuid import uuid4
 
 from filelock import FileLock
@@ -87,11 +87,12 @@ def _files_in(value: object) -> Iterator[File]:
 
 
 class Cache:
-    """A `Cache` stores the results of steps on disk. With `refresh`, it builds every step again."""
+    """A `Cache` stores the results of steps on disk. With `refresh`, it builds every step again, once."""
 
     def __init__(self, *, refresh: bool = False) -> None:
         self.root = housekeeping.root()
         self.refresh = refresh
+        self._refreshed: dict[tuple[Path, tuple[str, ...]], Any] = {}  # by entry, and by where its inputs were
 
     @staticmethod
     def key(inputs: object) -> str:
@@ -105,6 +106,7 @@ class Cache:
 
     def forget(self, name: str, inputs: object) -> None:
         """Make the next `step` with these inputs build again."""
+        self._refreshed.clear()
         (self._entry(name, inputs) / "record.json").unlink(missing_ok=True)
 
     def _entry(self, name: str, inputs: object) -> Path:
@@ -113,6 +115,13 @@ class Cache:
     def step[R: Record](self, name: str, inputs: object, returns: type[R], build: Callable[[Path], R]) -> R:
         """Return the stored record for these inputs, or else call `build` with an empty folder and store its record."""
         entry = self._entry(name, inputs)
+        if not self.refresh:
+            return self._load_or_build(entry, inputs, returns, build)
+        if (key := (entry, tuple(_encode_inputs(inputs)[1]))) not in self._refreshed:
+            self._refreshed[key] = self._load_or_build(entry, inputs, returns, build)
+        return cast("R", self._refreshed[key])
+
+    def _load_or_build[R: Record](self, entry: Path, inputs: object, returns: type[R], build: Callable[[Path], R]) -> R:
         entry.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(entry.with_suffix(".lock")):
             if not self.refresh and (record := _load_record(entry, returns, inputs)):

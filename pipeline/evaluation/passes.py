@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,10 +19,7 @@ from pipeline.evaluation.pixels.feed import Feed
 from pipeline.evaluation.pixels.prefetch import Loaded
 from pipeline.evaluation.records import Rechecks
 
-_PHOTOS_IN_BOTH = 16  # The first photos run in fp32 too, which shows how large a first pass's errors are.
-_PHOTOS_IN_THE_TRIAL = 64
-_HOPELESS = 0.6  # With this share of close calls among the very first photos, the cheaper engine is not even built.
-_BREAK_EVEN = {"int8": 0.3, "bf16": 0.4, "fp16": 0.4}  # the share of close calls at which a first pass saves nothing
+_PHOTOS_IN_THE_TRIAL = 32  # These run in fp32 first, and show whether a first pass would pay.
 
 
 class Method(NamedTuple):
@@ -58,20 +55,19 @@ class Passes:
     exact: Engine
 
     def answer(self, photos: Iterator[Loaded], cheaper: Cheaper | None) -> Answered:
-        """Answer all `photos`, with a first pass by `cheaper` unless the first ones are mostly close calls."""
+        """Answer all `photos`, with a first pass by `cheaper` unless too many would be close calls."""
         every = np.arange(len(self.feed.photos))
-        if not cheaper:
+        size = math.ceil(_PHOTOS_IN_THE_TRIAL / self.runner.batch) * self.runner.batch  # so that no batch is padded
+        if not cheaper or len(every) <= 2 * size:  # A GPU's first batch can hold most of the photos.
             return Answered(self._run(self.exact, photos, every), Method.of(self.exact))
-        in_both, in_trial = (self._whole_batches(count) for count in (_PHOTOS_IN_BOTH, _PHOTOS_IN_THE_TRIAL))
-        trial = list(islice(photos, in_trial))
-        known = self._run(self.exact, trial[:in_both], every[:in_both])
-        if rechecks.close_calls(known, cheaper.precision) < _HOPELESS and (quick := cheaper.build()):
-            tried = self._run(quick, trial, every[:in_trial])
-            if rechecks.close_calls(tried, quick.precision, known) <= _BREAK_EVEN[quick.precision]:
-                first = np.concatenate([tried, self._run(quick, photos, every[in_trial:])])
+        trial = list(islice(photos, size))
+        known = self._run(self.exact, trial, every[:size])
+        if rechecks.would_pay(known, cheaper.precision) and (quick := cheaper.build()):
+            tried = self._run(quick, trial, every[:size])
+            if rechecks.would_pay(known, quick.precision, tried):
+                first = np.concatenate([tried, self._run(quick, photos, every[size:])])
                 return self.recheck(Answered(first, Method.of(quick)), known)
-        rest = self._run(self.exact, chain(trial[in_both:], photos), every[in_both:])
-        return Answered(np.concatenate([known, rest]), Method.of(self.exact))
+        return Answered(np.concatenate([known, self._run(self.exact, photos, every[size:])]), Method.of(self.exact))
 
     def recheck(self, first: Answered, known: Answers | None = None) -> Answered:
         """Return a first pass's answers with its close calls rerun. `known` has the first few photos' in fp32."""
@@ -83,10 +79,6 @@ class Passes:
         answers, rechecked = rechecks.recheck_in_fp32(first.answers, order, first.method.precision, rerun, known)
         log.info("  fp32 reran %d close calls and spot-checked %d more", rechecked.rerun, rechecked.audited)
         return Answered(answers, Method.of(self.exact) if rechecked.fell_back else first.method, rechecked)
-
-    def _whole_batches(self, photos: int) -> int:
-        """Return at least this many photos, such that no batch is padded."""
-        return math.ceil(photos / self.runner.batch) * self.runner.batch
 
     def _run(self, engine: Engine, photos: Iterable[Loaded], which: np.ndarray) -> Answers:
         """Return the engine's answers for the photos, whose indices are `which`."""

@@ -41,7 +41,7 @@ def first_pass(earlier: Earlier, photos: Iterable[Loaded], collate: batches.Coll
     answers[outcomes.places] = outcomes.answers
     answers["gap"][differs], answers["exact"] = 0, False
     score = earlier.evaluated.score
-    if rechecks.close_calls(answers, score.precision) > rechecks.MOST_CLOSE_CALLS:
+    if (answers["gap"] < rechecks.MARGINS[score.precision]).mean() > rechecks.MOST_CLOSE_CALLS:
         return None
     return Answered(answers, Method(score.forward, score.precision, score.device))
 

@@ -50,10 +50,10 @@ def test_the_answers_are_those_of_fp32_whichever_way_is_taken(count, spread, err
 def test_a_first_pass_spares_most_photos_the_pass_in_fp32():
     result, _, ran = answered(1000, 30, 0.1)
     assert (result.method.precision, ran["int8"]) == ("int8", 1000)
-    assert 40 <= result.rechecks.rerun + result.rechecks.audited <= ran["fp32"] < 200
+    assert 56 <= result.rechecks.rerun + result.rechecks.audited <= ran["fp32"] < 200
 
 
-@pytest.mark.parametrize(("spread", "error", "tried"), [(0.1, 0.001, 0), (30, 3, 64)])
+@pytest.mark.parametrize(("spread", "error", "tried"), [(0.1, 0.001, 0), (30, 3, 32)])
 def test_a_first_pass_that_would_not_pay_is_given_up_early(spread, error, tried):
     result, is_right, ran = answered(1000, spread, error)
     assert (result.method.precision, result.rechecks, is_right) == ("fp32", None, True)
@@ -76,7 +76,7 @@ def test_a_release_runs_each_photo_through_its_export_once_and_scores_as_without
 
     monkeypatch.setattr(onnx.Onnx, "_session", contextmanager(counting))
     options = micro.NAME, "--dataset", "set", "--harder-photos", "--export", "onnx", "--dry-run"
-    shared = cli(*options)
+    shared = cli(*options, "--refresh")
     # The check's batch of three photos is repeated one by one, and so is the probe on which the time is measured.
     assert len([pixels for pixels, times in ran.items() if times > 1]) <= 3 < 130 <= len(ran)
     assert "own processor and its ONNX file" in Path(shared.json["folder"], "README.md").read_text()

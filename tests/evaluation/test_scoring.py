@@ -12,8 +12,7 @@ import psutil
 import pytest
 import torch
 
-from pipeline.evaluation import passes
-from pipeline.evaluation.inference import engines
+from pipeline.evaluation.inference import engines, rechecks
 from pipeline.models import devices
 from tests.support import micro, outside, photos, shards
 
@@ -33,8 +32,7 @@ def test_half_precision_reports_fp32s_answers(
     micro.serve(hub, micro.NAME, model)
     monkeypatch.setattr(devices, "half_precision", lambda places: dtype)
     monkeypatch.setattr(engines, "_PRODUCTS_PER_VALUE_FOR_ROUNDING", 0)  # This model is too narrow to gain by it.
-    monkeypatch.setattr(passes, "_HOPELESS", 2)  # The first pass goes on, however many calls are close.
-    monkeypatch.setitem(passes._BREAK_EVEN, name, 1)
+    monkeypatch.setattr(rechecks, "would_pay", lambda *_: True)
     monkeypatch.setenv("PIPELINE_PIXEL_CACHE_GB", cache_gb)
     paths = sorted(many_photos.glob("*/*"))
     Path("a.parquet").write_bytes(shards.parquet([p.read_bytes() for p in paths], [p.parent.name for p in paths]))
@@ -42,10 +40,10 @@ def test_half_precision_reports_fp32s_answers(
     auto, exact = (evaluate("a.parquet", "--precision", which, model=micro.NAME) for which in ("auto", "fp32"))
     assert verdicts(auto) == verdicts(exact)
     assert (exact.json["precision"], exact.json["rechecks"]) == ("fp32", None)
-    rechecks = auto.json["rechecks"]
-    assert auto.json["precision"] == ("fp32" if rechecks["fell_back"] else name)
-    assert sum(row["precision"] == "fp32" for row in auto.rows) == rechecks["rerun"] + rechecks["audited"] > 24
-    assert name == "bf16" or not rechecks["fell_back"]
+    done = auto.json["rechecks"]
+    assert auto.json["precision"] == ("fp32" if done["fell_back"] else name)
+    assert sum(row["precision"] == "fp32" for row in auto.rows) == done["rerun"] + done["audited"] > 24
+    assert name == "bf16" or not done["fell_back"]
 
 
 def test_workers_give_a_plain_loops_answers_and_name_a_bad_photo(evaluate, many_photos, tmp_path, empty_cache):

@@ -15,7 +15,7 @@ import torch
 from pipeline.core import machine_failures
 from pipeline.core.progress import log
 from pipeline.evaluation.classifier import Classifier
-from pipeline.evaluation.inference import machine, swin, traced, tuning
+from pipeline.evaluation.inference import machine, swin, traced, tuning, winograd
 from pipeline.evaluation.inference.layers import Layer
 from pipeline.models.folders.base import output_of
 
@@ -26,6 +26,7 @@ PRECISIONS = {torch.float32: "fp32", torch.bfloat16: "bf16", torch.float16: "fp1
 # With fewer multiplications for each value that it computes, a CPU waits for memory, and fewer bits gain nothing.
 _PRODUCTS_PER_VALUE_FOR_ROUNDING = 150
 _LINEAR_SHARE_FOR_INT8 = 0.8  # Convolutions stay in fp32, since they would need calibrating.
+_SHARE_FOR_WINOGRAD = 0.35  # With less, ONNX Runtime's other layers outweigh the saving.
 _PHOTOS_PER_CORE_FOR_TRACING = 150  # Fewer do not repay the trace.
 _LARGEST_TRACED_BYTES = 1_500_000_000  # An ONNX graph in memory is limited to 2 GB.
 _MEMORY_PER_TRACED_BYTE = 12  # Tracing holds about six copies of the weights, and may take half of the memory.
@@ -63,21 +64,32 @@ def build(
     `half` is the half precision that the devices have. The candidate is chosen in fp32, since only that is precise
     enough to show that it equals the published model. If none does, the published model itself is used.
     """
-    on_cpu, products = devices[0].type == "cpu", model.observed.products
-    is_dense = products.total() >= _PRODUCTS_PER_VALUE_FOR_ROUNDING * model.observed.activations
-    may_round = may_round and (is_dense or not on_cpu)
-    half = half if may_round else None
-    may_trace = on_cpu and not half and photos >= _PHOTOS_PER_CORE_FOR_TRACING * cores and _suits_tracing(model)
-    in_int8 = may_trace and may_round and products["linear"] >= _LINEAR_SHARE_FOR_INT8 * products.total()
-    trace = partial(_traced, threads=machine.threads_of_a_shared_pool(cores))
-    candidates = {"traced": trace} | CANDIDATES if may_trace and not in_int8 and not model.swin_weights else CANDIDATES
+    on_cpu, observed = devices[0].type == "cpu", model.observed
+    if on_cpu and observed.products.total() < _PRODUCTS_PER_VALUE_FOR_ROUNDING * observed.activations:
+        may_round = False
+    dtype, candidates = half if may_round else None, CANDIDATES
+    cheaper: tuple[str, Builder] | None = None  # set if it is another engine than the exact one
+    if on_cpu and not dtype and photos >= _PHOTOS_PER_CORE_FOR_TRACING * cores and _suits_tracing(model):
+        trace = partial(_traced, threads=machine.threads_of_a_shared_pool(cores))
+        linear = (call.owner for call in observed.calls if call.function == "linear")
+        if may_round and observed.share_of_products(linear) >= _LINEAR_SHARE_FOR_INT8:
+            dtype, cheaper = torch.int8, ("traced", trace)  # For linear layers in fp32, PyTorch is as fast.
+        elif not _is_faster_in_pytorch(model):
+            candidates = {"traced": trace} | CANDIDATES
+
     checked = (_checked_engine(*candidate, model, devices, torch.float32) for candidate in candidates.items())
     if not (exact := next(filter(None, checked), None)):
         return Engine("published", "fp32", {device: _published(model, device) for device in devices}), None
-    if not (dtype := torch.int8 if in_int8 else half):
+    if not dtype:
         return exact, None
-    name, builder = ("traced", trace) if in_int8 else (exact.name, candidates[exact.name])
+    name, builder = cheaper or (exact.name, candidates[exact.name])
     return exact, Cheaper(PRECISIONS[dtype], partial(_checked_engine, name, builder, model, devices, dtype))
+
+
+def _is_faster_in_pytorch(model: Classifier) -> bool:
+    """Return whether hubship's own layers save this model more than ONNX Runtime would."""
+    in_winograd = (name for name, layer in model.module.named_modules() if winograd.suits(layer))
+    return bool(model.swin_weights) or model.observed.share_of_products(in_winograd) >= _SHARE_FOR_WINOGRAD
 
 
 def _suits_tracing(model: Classifier) -> bool:

@@ -1,7 +1,7 @@
 """Watch one forward pass of any model, to learn what it computes and which of its layers can be joined."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
@@ -30,9 +30,13 @@ class Observation:
 
     calls: list[Call] = field(default_factory=list)
     runs: Counter[str] = field(default_factory=Counter)  # how often each module ran
-    products: Counter[str] = field(default_factory=Counter)  # the multiplications of each function
+    products: Counter[str] = field(default_factory=Counter)  # the multiplications in each module
     activations: int = 0  # the number of values that were computed
     reads_values: bool = False
+
+    def share_of_products(self, modules: Iterable[str]) -> float:
+        """Return the share of all multiplications that these modules make."""
+        return sum(self.products[name] for name in set(modules)) / max(1, self.products.total())
 
     def pairs(self, first: str, second: str) -> Iterator[tuple[str, str]]:
         """Yield the two modules wherever a result of the function `first` goes to `second` and nowhere else."""
@@ -82,7 +86,7 @@ class _Watcher(TorchFunctionMode):
             self._makers.update((tensor, call) for tensor in made)
         if call.function in ("conv2d", "linear"):
             weight = args[1] if len(args) > 1 else kwargs["weight"]
-            self.seen.products[call.function] += result.numel() * weight.shape[1:].numel()
+            self.seen.products[call.owner] += result.numel() * weight.shape[1:].numel()
             self.seen.activations += result.numel()
         return result
 

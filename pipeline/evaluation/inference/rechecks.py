@@ -14,15 +14,21 @@ from pipeline.evaluation.records import Rechecks
 # These are the initial margins, in logits. A first pass in fp32 is that of another runtime, or of other pixels.
 MARGINS = {"int8": 1.0, "bf16": 0.25, "fp16": 0.05, "fp32": 0.05}
 MOST_CLOSE_CALLS = 0.5  # With a larger share, the errors are too large to trust the rest, and nothing is saved.
+# These are the margin at which rechecks usually end, and the share of close calls that undoes its gain.
+_ECONOMY = {"int8": (2.5, 0.25), "bf16": (0.5, 0.4), "fp16": (0.1, 0.4)}
 
 type Indices = NDArray[np.int64]
 
 
-def close_calls(quick: Answers, precision: str, exact: Answers | None = None) -> float:
-    """Return the share of a first pass's answers that would be rerun. `exact` has the first few of them in fp32."""
-    error = 0 if exact is None else _largest_error(quick[: len(exact)], exact)
-    # The margin ends at about twice what so few photos suggest, since errors have a long tail.
-    return float((quick["gap"] < max(MARGINS[precision], 4 * error)).mean())
+def would_pay(exact: Answers, precision: str, quick: Answers | None = None) -> bool:
+    """Return whether a first pass would leave few enough close calls, judged by a few photos' answers in fp32.
+
+    `quick` has that pass's answers for the same photos. Without them, its usual errors are assumed.
+    """
+    usual_margin, break_even = _ECONOMY[precision]
+    # The margin ends at about three times the largest error among a few photos, since errors have a long tail.
+    margin = usual_margin if quick is None else max(MARGINS[precision], 3 * _largest_error(quick, exact))
+    return bool((exact["gap"] < margin).mean() <= break_even)
 
 
 def recheck_in_fp32(

@@ -8,6 +8,7 @@ from timm.layers import BatchNormAct2d, Conv2dSame
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_weights
 
+from pipeline.evaluation.inference import winograd
 from pipeline.evaluation.inference.layers import Layer, convolution, linear
 from pipeline.evaluation.inference.observation import Observation
 from pipeline.models.folders.base import output_of
@@ -36,7 +37,7 @@ def build(published: nn.Module, seen: Observation, device: torch.device, dtype: 
     with_gelu = {first for first, second in seen.pairs("linear", "gelu") if _remove_gelu(layers, first, second)}
     module.to(device)
     weighted = {name: layer for name, layer in layers.items() if isinstance(layer, nn.Linear | nn.Conv2d)}
-    first, *_, last = *weighted.values(), *list(weighted.values())[-1:]
+    first, last = next(iter(weighted.values())), next(reversed(weighted.values()))
     for name, layer in weighted.items():
         # Rounding costs the most accuracy in the first and the last layer.
         layer_dtype = torch.float32 if layer in (first, last) else dtype
@@ -44,6 +45,8 @@ def build(published: nn.Module, seen: Observation, device: torch.device, dtype: 
         forward: Layer = layer.forward
         if type(layer) is nn.Linear:
             forward = linear(layer.weight, layer.bias, device, layer_dtype, gelu=name in with_gelu)
+        elif device.type == "cpu" and layer_dtype == torch.float32 and winograd.suits(layer):
+            forward = winograd.convolution(layer.weight, layer.bias)
         elif type(layer) is nn.Conv2d:
             forward = convolution(layer)
         if layer_dtype != dtype:
