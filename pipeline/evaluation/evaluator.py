@@ -1,6 +1,6 @@
 """Scores a model's files on the chosen photos. It imports torch only once the photos are being decoded."""
 
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,7 +26,7 @@ def score(
     sample: Sample,
     device: str,
     precision: str,
-    engine: Engine | None = None,
+    engine: AbstractContextManager[Engine] | None = None,
     transform: Transform | None = None,
     precedent: Precedent | None = None,
 ) -> Evaluated:
@@ -36,17 +36,18 @@ def score(
     With a `precedent`, only the photos whose answers could differ from it are run, and a spot check.
     """
     photos = selection.photos_of(sample)
-    with ExitStack() as feeds:
-        feed = feeds.enter_context(Feed(sample.dataset, photos, None if transform else _direct_steps(model), cache))
+    with ExitStack() as running:
+        feed = running.enter_context(Feed(sample.dataset, photos, None if transform else _direct_steps(model), cache))
         from pipeline.evaluation import precedents, report, scoring
 
         earlier = None
         if precedent and (precedent.model, transform) == (model, None):
             earlier = precedents.Earlier(precedent.evaluated, None)
         elif precedent and precedent.evaluated.score.pixels == "direct":
-            its_feed = feeds.enter_context(Feed(sample.dataset, photos, _direct_steps(precedent.model), cache))
+            its_feed = running.enter_context(Feed(sample.dataset, photos, _direct_steps(precedent.model), cache))
             earlier = precedents.Earlier(precedent.evaluated, its_feed)
-        scored = scoring.answer_photos(model, sample, feed, device, precision, engine, transform, earlier)
+        opened = running.enter_context(engine) if engine else None  # only now, while the photos are being decoded
+        scored = scoring.answer_photos(model, sample, feed, device, precision, opened, transform, earlier)
     contents.require_same(sample, feed.hashes)
     return report.write(work, sample, feed, scored)
 

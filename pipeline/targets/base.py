@@ -154,8 +154,7 @@ class Target(ABC):
         """Score the export, with the preprocessing and the labels of `model`, whose weights are not needed."""
         from pipeline.evaluation import evaluator
 
-        with self.engine(folder, known) as engine:
-            return evaluator.score(work, cache, model, sample, "cpu", "fp32", engine)
+        return evaluator.score(work, cache, model, sample, "cpu", "fp32", self.engine(folder, known))
 
     def outputs(self, model: ModelFiles, task: Task, folder: Path, photos: Iterator[tuple[str, bytes]]) -> Timed | None:
         """Return the outputs for these encoded photos if the runtime has its own preprocessing, and otherwise None."""
