@@ -12,7 +12,8 @@ from pathlib import Path
 
 REPOSITORY = "https://github.com/huggingface/pytorch-image-models"
 TABLE = "results/results-imagenet.csv"
-COLUMNS = {"model", "img_size", "top1", "top5", "param_count"}  # those that hubship reads
+# These are the ones that hubship reads.
+COLUMNS = {"model", "img_size", "top1", "top5", "param_count", "crop_pct", "interpolation"}
 
 
 def refresh(clone_from: str, out: Path) -> None:

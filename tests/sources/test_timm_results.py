@@ -14,13 +14,13 @@ from pipeline.sources.records import Origin
 from tests.support import cards, micro, photos
 from tests.support.outside import ROOT
 
-HEADER = "model,img_size,top1,top5,param_count\n"
-TABLE = f"""{HEADER}{micro.NAME},96,97.5,99.5,0.2
-{micro.NAME},64,95.04,99,0.2
-{micro.MORE[0]},64,60,80,0.2
-swin_huge.x_in1k,64,98,99.9,"1,200.5"
-swin_huge.y_in1k,64,97,99.9,"1,200.5"
-swinv2_micro.x_in1k,64,70,90,0.2
+HEADER = "model,img_size,top1,top5,param_count,crop_pct,interpolation\n"
+TABLE = f"""{HEADER}{micro.NAME},96,97.5,99.5,0.2,0.9,bicubic
+{micro.NAME},64,95.04,99,0.2,0.9,bicubic
+{micro.MORE[0]},64,60,80,0.2,0.9,bicubic
+swin_huge.x_in1k,64,98,99.9,"1,200.5",0.9,bicubic
+swin_huge.y_in1k,64,97,99.9,"1,200.5",0.9,bicubic
+swinv2_micro.x_in1k,64,70,90,0.2,0.9,bicubic
 """
 
 
